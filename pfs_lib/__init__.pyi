@@ -1,0 +1,13 @@
+from .data.dataset import Dataset as Dataset
+from .data.folders import load_image_folder as load_image_folder
+from .data.load import load_dataset as load_dataset
+from .kan.conv import KANConv2d as KANConv2d
+from .kan.linear import KANLinear as KANLinear
+from .kan.network import KAN as KAN
+from .models.catalogue import build_model as build_model
+from .pixels.edges import EdgeFuseTrim as EdgeFuseTrim
+from .pixels.overlap import overlap_ratio as overlap_ratio
+from .pixels.overlap import redundancy_ratio as redundancy_ratio
+from .pixels.pixel_list import PixelList as PixelList
+from .pixels.scores import contribution_scores as contribution_scores
+from .pixels.spline_pool import SplinePool as SplinePool

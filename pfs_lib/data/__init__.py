@@ -1,0 +1,1 @@
+"""Datasets: the papers' four, the embedded samples, and the user's own."""

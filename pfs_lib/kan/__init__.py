@@ -1,0 +1,1 @@
+"""Exact B-spline KAN layers."""

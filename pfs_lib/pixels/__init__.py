@@ -1,0 +1,1 @@
+"""From images to key pixels, and from key pixels to features."""

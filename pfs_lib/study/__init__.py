@@ -1,0 +1,1 @@
+"""What the notebooks share: profiles, cached runs, published numbers and plots."""
