@@ -1,0 +1,124 @@
+"""The image convention, and the dataset that every experiment takes."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def check_images(images: ArrayLike) -> np.ndarray:
+    """Return `images` as an array, uncopied where possible, if they are uint8 and (N, H, W) or (N, H, W, 1 or 3)."""
+    expected = "Expected uint8 images of shape (N, H, W), or (N, H, W, 3) in RGB"
+    try:
+        array = np.asarray(images)
+    except ValueError as error:
+        raise ValueError(f"{expected}; received images of different sizes. Resize them to one size.") from error
+    shape = array.shape
+    if array.dtype != np.uint8:
+        advice = "Scale the values to 0–255, then call .astype('uint8')."
+    elif array.ndim == 4 and shape[3] not in (1, 3):
+        advice = "Move the channels last with .transpose(0, 2, 3, 1)." if shape[1] in (1, 3) else "Convert them to RGB."
+    elif array.ndim not in (3, 4):
+        advice = "Pass a single image as image[None], and reshape flattened images."
+    elif 0 in shape[1:3]:
+        advice = "The images have no pixels."
+    else:
+        return array
+    raise ValueError(f"{expected}; received {array.dtype} of shape {shape}. {advice}")
+
+
+def stratified_order(labels: np.ndarray) -> np.ndarray:
+    """A seeded shuffle that opens with one image of each class, and whose every prefix keeps the class shares."""
+    shuffled = np.random.default_rng(0).permutation(len(labels))
+    _, classes, counts = np.unique(labels[shuffled], return_inverse=True, return_counts=True)
+    rank_in_class = np.argsort(np.argsort(classes, kind="stable")) - (counts.cumsum() - counts)[classes]
+    return shuffled[np.argsort(rank_in_class / counts[classes], kind="stable")]
+
+
+def stratified_split(labels: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """Indices (kept, held out). Every class is on both sides, except that a class's only image is kept."""
+    order, counts = stratified_order(labels), np.bincount(labels)
+    n_held = max(round(share * len(labels)), np.count_nonzero(counts > 1))
+    held = order[counts[labels[order]] > 1][:n_held]
+    return order[~np.isin(order, held)], held
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Two splits of uint8 images. Labels are int64 indices into `class_names`."""
+
+    name: str
+    train_images: np.ndarray
+    train_labels: np.ndarray
+    test_images: np.ndarray
+    test_labels: np.ndarray
+    class_names: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "class_names", tuple(str(name) for name in self.class_names))
+        for split in ("train", "test"):
+            images, labels = (
+                check_images(getattr(self, f"{split}_images")),
+                np.asarray(getattr(self, f"{split}_labels")),
+            )
+            if not len(images):
+                raise ValueError(f"{self.name} has no {split} images.")
+            if labels.shape != images.shape[:1]:
+                raise ValueError(f"{self.name} has {len(images)} {split} images but labels of shape {labels.shape}.")
+            if labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= self.n_classes:
+                raise ValueError(f"The {split} labels of {self.name} must be integers from 0 to {self.n_classes - 1}.")
+            object.__setattr__(self, f"{split}_images", np.ascontiguousarray(images))
+            object.__setattr__(self, f"{split}_labels", labels.astype(np.int64))
+        if self.test_images.shape[1:] != self.image_shape:
+            raise ValueError(
+                f"{self.name} has train images of shape {self.image_shape} but test images of "
+                f"{self.test_images.shape[1:]}."
+            )
+
+    def __repr__(self) -> str:
+        return (
+            f"Dataset({self.name!r}: {len(self.train_labels):,} train and {len(self.test_labels):,} test images of "
+            f"{'×'.join(map(str, self.image_shape))}, {self.n_classes} classes)"
+        )
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        return self.train_images.shape[1:]
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.class_names)
+
+    @cached_property
+    def digest(self) -> str:
+        """SHA-256 of everything but the name: a cache key that changes whenever the data does."""
+        layout = [self.train_images.shape, self.test_images.shape, self.class_names]
+        digest = hashlib.sha256(json.dumps(layout).encode())
+        for array in (self.train_images, self.train_labels, self.test_images, self.test_labels):
+            digest.update(array.data)
+        return digest.hexdigest()
+
+    def subset(self, n_train: int | None, n_test: int | None = None) -> "Dataset":
+        """A seeded stratified sample. A split stays whole if its size is None or at least what it holds."""
+        changes = {}
+        for split, size in (("train", n_train), ("test", n_test)):
+            images, labels = getattr(self, f"{split}_images"), getattr(self, f"{split}_labels")
+            if size is not None and size < len(labels):
+                chosen = stratified_order(labels)[: max(size, 0)]
+                changes |= {f"{split}_images": images[chosen], f"{split}_labels": labels[chosen]}
+        return replace(self, **changes) if changes else self
+
+    def validation(self) -> "Dataset":
+        """The training split alone, with a seeded stratified sixth of it in the place of the test split."""
+        return split_dataset(self.name, self.train_images, self.train_labels, self.class_names, share=1 / 6)
+
+
+def split_dataset(
+    name: str, images: np.ndarray, labels: np.ndarray, class_names: tuple[str, ...], share: float = 1 / 5
+) -> Dataset:
+    """Hold out `share` of the images as the test split."""
+    kept, held = stratified_split(labels, share)
+    return Dataset(name, images[kept], labels[kept], images[held], labels[held], class_names)
