@@ -1,13 +1,13 @@
 """Selectors that ignore what an image shows, to measure what choosing pixels earns."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numba import njit
 
 from pfs_lib.data.dataset import check_images
-from pfs_lib.pixels.shuffle import drop_at_random, image_seeds
+from pfs_lib.pixels.base import Selector, check_number, select
+from pfs_lib.pixels.shuffle import MAX_SEED, draw, image_seeds
 
 
 @dataclass(frozen=True)
@@ -23,24 +23,29 @@ class RandomPixels:
     """Random pixels: a fixed `share` of each image, or as many as the selector `like` picks in that image."""
 
     share: float | None = None
-    like: Callable[[np.ndarray], np.ndarray] | None = None
+    like: Selector | None = None
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        if (self.share is None) == (self.like is None):
+            raise ValueError("Expected exactly one of share and like.")
+        if self.share is not None:
+            check_number("share", self.share, high=1)
+        check_number("seed", self.seed, high=MAX_SEED, whole=True)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         images = check_images(images)
         n, height, width = images.shape[:3]
-        if self.like is not None:
-            counts = np.count_nonzero(self.like(images), axis=(1, 2))
-        else:
+        if self.share is not None:
             counts = np.full(n, round(self.share * height * width))
-        return _scatter(counts, image_seeds(images, self.seed), height * width).reshape(n, height, width)
+        elif self.like is not None:
+            counts = np.count_nonzero(select(self.like, images), axis=(1, 2))
+        return _scatter(height * width, counts, image_seeds(images, self.seed)).reshape(n, height, width)
 
 
 @njit(nogil=True, cache=True)
-def _scatter(counts: np.ndarray, seeds: np.ndarray, size: int) -> np.ndarray:
-    masks = np.zeros((len(counts), size), np.bool_)
-    for i, count in enumerate(counts):
-        pixels = np.arange(size)
-        drop_at_random(pixels, size - count, seeds[i])
-        masks[i][pixels[size - count :]] = True
+def _scatter(size: int, counts: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    masks = np.empty((len(counts), size), np.bool_)
+    for i in range(len(counts)):
+        masks[i] = draw(size, counts[i], seeds[i])
     return masks

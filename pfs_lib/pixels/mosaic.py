@@ -1,6 +1,6 @@
 """Many small images as one wide image, so that one OpenCV call serves them all.
 
-A mosaic is (H, n * (W + 2)): the images side by side, each between two gutter columns of its own.
+Tiles are (H, n, W + 2 * gutter): the images side by side, each between gutter columns of its own.
 """
 
 from collections.abc import Callable
@@ -9,19 +9,21 @@ from concurrent.futures import ThreadPoolExecutor
 import cv2
 import numpy as np
 import torch
+from numba import njit
 
 CHUNK_PIXELS = 1 << 16  # a chunk's gradients and labels stay in the processor's cache
 
 
-def map_chunks(function: Callable[[np.ndarray], np.ndarray], images: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """Fill `out` with `function` of a few images at a time, on torch's thread count."""
+def map_chunks(function: Callable, images: np.ndarray, out: np.ndarray, *rows: np.ndarray) -> np.ndarray:
+    """Fill `out` with `function` of a few images, and their part of each of `rows`, at a time, on torch's threads."""
     step = max(1, CHUNK_PIXELS // (images.shape[1] * images.shape[2]))
     starts = range(0, len(images), step)
     threads = min(torch.get_num_threads(), len(starts))
 
     def work(thread: int) -> None:
         for start in starts[thread::threads]:
-            out[start : start + step] = function(images[start : start + step])
+            chunk = slice(start, start + step)
+            out[chunk] = function(*(np.ascontiguousarray(array[chunk]) for array in (images, *rows)))
 
     if threads == 1:
         work(0)
@@ -38,18 +40,46 @@ def to_grey(images: np.ndarray) -> np.ndarray:
     return images.reshape(images.shape[:3])
 
 
-def gradients(grey: np.ndarray, border: int) -> tuple[np.ndarray, np.ndarray]:
-    """3×3 Sobel derivatives as int16 tiles (H, n, W + 2), as if each image stood alone; gutters are zero."""
+def tile(grey: np.ndarray, border: int, gutter: int = 1) -> np.ndarray:
+    """(n, H, W) -> tiles, whose gutters hold what OpenCV's `border` rule puts beside a lone image."""
     n, height, width = grey.shape
-    tiles = np.empty((height, n, width + 2), np.uint8)
-    tiles[:, :, 1:-1] = grey.transpose(1, 0, 2)
-    tiles[:, :, 0] = tiles[:, :, 1 + cv2.borderInterpolate(-1, width, border)]
-    tiles[:, :, -1] = tiles[:, :, 1 + cv2.borderInterpolate(width, width, border)]
-    dx, dy = (d.reshape(tiles.shape) for d in cv2.spatialGradient(tiles.reshape(height, -1), borderType=border))
+    tiles = np.empty((height, n, width + 2 * gutter), np.uint8)
+    untile(tiles, gutter)[:] = grey
+    for x in [*range(-gutter, 0), *range(width, width + gutter)]:
+        tiles[:, :, gutter + x] = tiles[:, :, gutter + cv2.borderInterpolate(x, width, border)]
+    return tiles
+
+
+def untile(tiles: np.ndarray, gutter: int = 1) -> np.ndarray:
+    """Tiles -> a view (n, H, W)."""
+    return tiles[:, :, gutter:-gutter].transpose(1, 0, 2)
+
+
+def mosaic(tiles: np.ndarray) -> np.ndarray:
+    """Tiles -> a view as one 2-D image."""
+    return tiles.reshape(len(tiles), -1)
+
+
+def gradients(grey: np.ndarray, border: int) -> tuple[np.ndarray, np.ndarray]:
+    """3×3 Sobel derivatives as int16 tiles. The gutters are zero, so no edge joins two images."""
+    tiles = tile(grey, border)
+    dx, dy = (d.reshape(tiles.shape) for d in cv2.spatialGradient(mosaic(tiles), borderType=border))
     dx[:, :, 0] = dx[:, :, -1] = dy[:, :, 0] = dy[:, :, -1] = 0
     return dx, dy
 
 
-def untile(tiles: np.ndarray) -> np.ndarray:
-    """(H, n, W + 2) -> a view (n, H, W)."""
-    return tiles[:, :, 1:-1].transpose(1, 0, 2)
+def touching(mask: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """The 8-connected components of `mask` that hold a pixel of `seeds`. All three are bool tiles."""
+    count, labels = cv2.connectedComponentsWithAlgorithm(mosaic(mask).view(np.uint8), 8, cv2.CV_32S, cv2.CCL_SAUF)
+    return _seeded(labels.ravel().view(np.uint32), count, seeds.ravel()).reshape(mask.shape)
+
+
+@njit(nogil=True, cache=True)
+def _seeded(labels: np.ndarray, count: int, seeds: np.ndarray) -> np.ndarray:
+    kept, out = np.zeros(count, np.bool_), np.empty(len(labels), np.bool_)
+    for i in range(len(labels)):
+        kept[labels[i] * np.uint64(seeds[i])] = True  # no branch to mispredict: other pixels mark the background
+    kept[0] = False
+    for i in range(len(labels)):
+        out[i] = kept[labels[i]]
+    return out

@@ -1,26 +1,24 @@
-"""Random choices that depend on an image and a seed alone, never on the batch.
-
-The stream is SplitMix64 (Steele, Lea and Flood, 2014), started from the seed and the CRC-32 of the image.
-"""
+"""Random choices that depend on an image and a seed alone, never on the batch."""
 
 import zlib
 
 import numpy as np
 from numba import njit
 
+MAX_SEED = 2**32 - 1
+
 
 def image_seeds(images: np.ndarray, seed: int) -> np.ndarray:
-    """One 64-bit seed for each image."""
-    checksums = np.array([zlib.crc32(image) for image in np.ascontiguousarray(images)], np.uint64)
-    return checksums | np.uint64(seed) << np.uint64(32)
+    """One seed for each image: the CRC-32 of its bytes, started from `seed`."""
+    return np.array([zlib.crc32(image, seed) for image in np.ascontiguousarray(images)], np.uint64)
 
 
 @njit(nogil=True, cache=True)
-def drop_at_random(items: np.ndarray, n_kept: int, seed: np.uint64) -> None:
-    """Swap all but `n_kept` of `items` to its end: the first steps of a Fisher–Yates shuffle."""
-    for last in range(len(items) - 1, n_kept - 1, -1):
-        seed += np.uint64(0x9E3779B97F4A7C15)
-        bits = (seed ^ seed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        pick = (bits ^ bits >> np.uint64(31)) % np.uint64(last + 1)
-        items[pick], items[last] = items[last], items[pick]
+def draw(size: int, count: int, state: np.uint64) -> np.ndarray:
+    """A bool array with `count` of its `size` entries set at random: Floyd's sampling, on Knuth's MMIX generator."""
+    drawn = np.zeros(size, np.bool_)
+    for last in range(size - count, size):
+        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        pick = np.int64((state >> np.uint64(32)) % np.uint64(last + 1))
+        drawn[last if drawn[pick] else pick] = True
+    return drawn
