@@ -1,0 +1,121 @@
+"""CPU kernels for `splines.expand`, 16 inputs at a time.
+
+`taps` is a tuple of k + 1 items: its length fixes the spline order at compile time, so the loops over it unroll.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit, prange
+
+from .lanes import above, at_least, at_most, floor, item, load_first, power_of_two, store, zeros
+
+Array = np.ndarray
+Taps = tuple[int, ...]
+BLOCK = 16
+
+# These allocate nothing, so they can do without reference counts, which are atomic and would dominate.
+inlined = njit(_nrt=False, forceinline=True, error_model="numpy")  # type: ignore[call-overload]
+serial = njit(_nrt=False, error_model="numpy")  # type: ignore[call-overload]
+threaded = njit(parallel=True, nogil=True, cache=True)
+
+
+@njit
+def scratch(size: int) -> Array:
+    """Zeros that start on a cache line: a vector that straddles two costs double."""
+    array = np.zeros(size + 16, np.float32)
+    return array[(64 - np.intp(array.ctypes.data) % 64) // 4 :]
+
+
+@inlined
+def _sigmoid(x: Any) -> Any:
+    # exp(-x) = 2^n · exp(r) with |r| ≤ ln(2)/2, where seven Taylor terms reach float32 precision.
+    power = at_most(at_least(0 - x, -80), 80)
+    n = floor(power * 1.4426950408889634 + 0.5)
+    r = power - n * 0.693359375 + n * 2.12194440e-4  # ln 2 in two parts, the first of which multiplies exactly
+    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
+    return above(x, -80) / (1 + series * power_of_two(n))
+
+
+@inlined
+def locate(
+    x: Any, low: Any, density: Any, n_bases: int, polynomials: Array, slopes: bool, cells: Array, local: Array,
+    slot: int, taps: Taps,
+) -> None:  # fmt: skip
+    """For 16 inputs, write the index of the first non-zero basis, then the k + 1 values and SiLU (or their slopes)."""
+    order = len(taps) - 1
+    position = at_most(at_least((x - low) * density, -order - 1), n_bases)
+    cell = floor(position)
+    u = position - cell
+    store(cells, slot * BLOCK, cell)
+    at = slot * (order + 2) * BLOCK
+    for tap in range(order + 1):
+        slope = zeros((0,))
+        value = slope + item(polynomials, tap * (order + 1))
+        for power in range(1, order + 1):
+            slope = slope * u + value
+            value = value * u + item(polynomials, tap * (order + 1) + power)
+        store(local, at + tap * BLOCK, slope * density if slopes else value)
+    gate = _sigmoid(x)
+    store(local, at + (order + 1) * BLOCK, gate * (1 + x * (1 - gate)) if slopes else x * gate)
+
+
+@serial
+def _expand(
+    part: int, parts: int, x: Array, grid: Array, polynomials: Array, expanded: Array, grad_x: Array, cells: Array,
+    local: Array, taps: Taps,
+) -> None:  # fmt: skip
+    n_bases, channels, zero = expanded.shape[1] - 1, grid.shape[1] - BLOCK, zeros((0,))
+    stop = x.size * (part + 1) // parts
+    for start in range(x.size * part // parts, stop, BLOCK):
+        count = min(BLOCK, stop - start)
+        low = load_first(grid, start % channels, BLOCK, zero)
+        density = (n_bases - len(taps) + 1) / (load_first(grid, grid.shape[1] + start % channels, BLOCK, zero) - low)
+        locate(
+            load_first(x, start, count, zero),
+            low,
+            density,
+            n_bases,
+            polynomials,
+            grad_x.size > 0,
+            cells,
+            local,
+            0,
+            taps,
+        )
+        if not grad_x.size:
+            expanded[start : start + count] = 0
+        for lane in range(count):
+            cell, row, silu = cells[lane], expanded[start + lane], local[len(taps) * BLOCK + lane]
+            if grad_x.size:
+                gradient = row[n_bases] * silu
+                for tap in range(len(taps)):
+                    if 0 <= cell + tap < n_bases:
+                        gradient += row[cell + tap] * local[tap * BLOCK + lane]
+                grad_x[start + lane] = gradient
+            else:
+                row[n_bases] = silu
+                for tap in range(len(taps)):
+                    if 0 <= cell + tap < n_bases:
+                        row[cell + tap] = local[tap * BLOCK + lane]
+
+
+@njit
+def _expand_part(
+    part: int, parts: int, x: Array, grid: Array, polynomials: Array, expanded: Array, grad_x: Array, taps: Taps
+) -> None:
+    cells, local = np.empty(BLOCK, np.int32), scratch((len(taps) + 1) * BLOCK)
+    _expand(part, parts, x, grid, polynomials, expanded, grad_x, cells, local, taps)
+
+
+@threaded
+def expand(parts: int, x: Array, grid: Array, polynomials: Array, expanded: Array, grad_x: Array, taps: Taps) -> None:
+    """Fill `expanded` (values, G + k + 1) from flat `x`; or, given a non-empty `grad_x`, fill that from its gradient.
+
+    Channels vary fastest in `x`, and `grid` continues cyclically for 16 more, so that any 16 in a row are adjacent.
+    """
+    if parts == 1:
+        _expand_part(np.intp(0), parts, x, grid, polynomials, expanded, grad_x, taps)
+    else:
+        for part in prange(parts):
+            _expand_part(np.intp(part), parts, x, grid, polynomials, expanded, grad_x, taps)

@@ -1,0 +1,130 @@
+"""Sends float32 CPU work to the kernels, and everything else to the plain formulas that they are tested against."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..threads import launch
+from . import basis_kernels, edge_kernels, splines
+from .edge_kernels import NORMS, OUTPUTS
+from .splines import Polynomials
+
+PLAIN_CHUNK = 2**26  # values of the largest temporary that a plain formula makes at once
+
+
+def reduce_edges(mode: int, polynomials: Polynomials, x: Tensor, grid: Tensor, *weights: Tensor) -> Tensor:
+    """Evaluate every edge on x (rows, inputs) and reduce by `mode`. `weights` are as `splines.fold` takes them."""
+    if not _kernels_apply(x, grid, *weights):
+        return plain_reduce_edges(mode, polynomials, x, grid, *weights)
+    if torch.is_grad_enabled():
+        return _ReduceEdges.apply(mode, polynomials, x, grid, *weights)
+    return _kernel_reduce_edges(mode, polynomials, x, grid, *weights)
+
+
+def expand(x: Tensor, grid: Tensor, grid_size: int, polynomials: Polynomials) -> Tensor:
+    """`splines.expand`."""
+    return (_Expand.apply if _kernels_apply(x, grid) else splines.expand)(x, grid, grid_size, polynomials)
+
+
+def plain_reduce_edges(mode: int, polynomials: Polynomials, x: Tensor, grid: Tensor, *weights: Tensor) -> Tensor:
+    table = splines.fold(*weights)
+    n_in, height, n_out = table.shape
+
+    def reduce(rows: Tensor) -> Tensor:
+        expanded = splines.expand(rows, grid, height - len(polynomials), polynomials)
+        if mode == OUTPUTS:
+            return expanded.flatten(1) @ table.flatten(0, 1)
+        sizes = (expanded.transpose(0, 1) @ table).abs()  # (inputs, rows, outputs)
+        return sizes.sum(1) if mode == NORMS else sizes.amax(2).T
+
+    if torch.compiler.is_compiling():  # splitting would pin the batch size
+        return reduce(x)
+    chunks = map(reduce, x.split(max(1, PLAIN_CHUNK // (n_in * (height if mode == OUTPUTS else height + n_out)))))
+    return sum(chunks, next(chunks)) if mode == NORMS else torch.cat(list(chunks))
+
+
+def _kernels_apply(*tensors: Tensor) -> bool:
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+        return False
+    return all(tensor.dtype is torch.float32 and tensor.is_cpu for tensor in tensors)
+
+
+@cache
+def _constants(polynomials: Polynomials) -> tuple[np.ndarray, tuple[int, ...]]:
+    return np.array(polynomials, np.float32), (0,) * len(polynomials)
+
+
+def _arrays(*tensors: Tensor) -> list[np.ndarray]:
+    return [tensor.contiguous().numpy() for tensor in tensors]
+
+
+def _strip(n_out: int) -> tuple[int, ...]:
+    return (0,) if n_out <= 16 else (0, 0)
+
+
+def _cost_ns(x: Tensor, n_out: int) -> float:
+    return (len(x) + 4) * x.shape[1] * (1 + n_out / 16)
+
+
+def _kernel_reduce_edges(mode: int, polynomials: Polynomials, x: Tensor, grid: Tensor, *weights: Tensor) -> Tensor:
+    n_out, arrays = weights[0].shape[2], _arrays(x, grid, *weights)
+    arguments = (mode, *arrays, *_constants(polynomials), _strip(n_out))
+    return torch.from_numpy(launch(edge_kernels.forward, _cost_ns(x, n_out), *arguments))
+
+
+def _differentiable_gradients(formula: Callable[..., Tensor], inputs: tuple[Tensor, ...], upstream: Tensor) -> Any:
+    """For `create_graph=True`: the kernels give first derivatives only."""
+    return torch.func.vjp(formula, *inputs)[1](upstream)
+
+
+class _ReduceEdges(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, mode: int, polynomials: Polynomials, *tensors: Tensor) -> Tensor:
+        ctx.mode, ctx.polynomials = mode, polynomials
+        ctx.save_for_backward(*tensors)
+        return _kernel_reduce_edges(mode, polynomials, *tensors)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        x, _, *weights = tensors = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            formula = partial(plain_reduce_edges, ctx.mode, ctx.polynomials)
+            return None, None, *_differentiable_gradients(formula, tensors, upstream)
+        n_out, (polynomials, taps) = upstream.shape[1], _constants(ctx.polynomials)
+        shapes = (x.shape if ctx.needs_input_grad[2] else (0, 0), *(weight.shape for weight in weights))
+        grads = [np.empty(shape, np.float32) for shape in shapes]
+        arguments = (ctx.mode, *_arrays(upstream, *tensors), polynomials, *grads, taps, _strip(n_out))
+        launch(edge_kernels.backward, 2 * _cost_ns(x, n_out), *arguments)
+        grad_x, *grad_weights = map(torch.from_numpy, grads)
+        return None, None, grad_x if ctx.needs_input_grad[2] else None, None, *grad_weights
+
+
+def _launch_expand(x: Tensor, grid: Tensor, polynomials: Polynomials, expanded: Tensor, grad_x: Tensor) -> None:
+    cyclic = grid.numpy().take(np.arange(grid.shape[1] + basis_kernels.BLOCK), axis=1, mode="wrap")
+    values, rows, grads = _arrays(x.flatten(), expanded.flatten(0, -2), grad_x.flatten())
+    coefficients, taps = _constants(polynomials)
+    launch(basis_kernels.expand, 5 * len(values), values, cyclic, coefficients, rows, grads, taps)
+
+
+class _Expand(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, grid: Tensor, grid_size: int, polynomials: Polynomials) -> Tensor:
+        ctx.grid_size, ctx.polynomials = grid_size, polynomials
+        ctx.save_for_backward(x, grid)
+        expanded = x.new_empty(*x.shape, grid_size + len(polynomials))
+        _launch_expand(x, grid, polynomials, expanded, x.new_empty(0))
+        return expanded
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        x, grid = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            formula = partial(splines.expand, grid_size=ctx.grid_size, polynomials=ctx.polynomials)
+            return *_differentiable_gradients(formula, (x, grid), upstream), None, None
+        grad_x = x.new_empty(x.shape)
+        _launch_expand(x, grid, ctx.polynomials, upstream, grad_x)
+        return grad_x, None, None, None

@@ -1,0 +1,65 @@
+"""Moving splines from one grid to another: Convolutional KANs Eq. 5, with its missing square."""
+
+import torch
+from torch import Tensor, nn
+
+from .splines import Polynomials, bases
+
+Grid = tuple[Tensor, int]  # (2, inputs) ends, and the number of cells
+
+# Weight of evenly spread points beside the samples. They settle what the samples leave open (a constant input, fewer
+# rows than bases), and are too light to move the fit elsewhere.
+EVEN_WEIGHT = 1e-6
+CHUNK = 2**18  # samples × inputs expanded at once
+
+
+def refit(old: Grid, new: Grid, polynomials: Polynomials, samples: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The least-squares map from old coefficients to new ones, for each input: (inputs, new bases, old bases).
+
+    Also returns E (inputs, old bases, old bases): cᵀEc is the mean squared change of a spline with coefficients c.
+    Without `samples` (rows, inputs), the fit is even over the new range. Works in float64 on the CPU.
+    """
+    grids = [(ends.cpu().double(), size) for ends, size in (new, old)]
+
+    def moments(points: Tensor) -> Tensor:
+        sums = torch.zeros((), dtype=torch.float64)
+        for rows in points.split(max(1, CHUNK // points.shape[1])):
+            both = torch.cat([bases(rows.cpu().double(), *grid, polynomials) for grid in grids], -1).transpose(0, 1)
+            sums = sums + both.mT @ both
+        return sums / len(points)
+
+    low, high = grids[0][0]
+    count = 4 * len(polynomials) * max(old[1], new[1])
+    even = moments(low + (high - low) * ((torch.arange(count).double() + 0.5) / count).unsqueeze(1))
+    seen = even if samples is None else moments(samples)
+    n_new = new[1] + len(polynomials) - 1
+    normal = (seen + EVEN_WEIGHT * even)[:, :n_new]
+    transfer = torch.linalg.pinv(normal[..., :n_new], hermitian=True) @ normal[..., n_new:]
+    identity = torch.eye(transfer.shape[2], dtype=torch.float64).expand(len(transfer), -1, -1)
+    change = torch.cat([transfer, -identity], 1)
+    return transfer, change.mT @ seen @ change
+
+
+def nearest_control_points(old: Grid, new: Grid, order: int) -> Tensor:
+    """For each input and new basis, the old basis whose peak is closest: (inputs, new bases)."""
+    ((old_low, old_high), old_size), ((low, high), size) = (
+        (ends.cpu().double()[..., None], n) for ends, n in (old, new)
+    )
+    peaks = low + (high - low) * (torch.arange(size + order) - (order - 1) / 2) / size
+    index = (peaks - old_low) * old_size / (old_high - old_low) + (order - 1) / 2
+    return index.round().clamp(0, old_size + order - 1).long()
+
+
+def carry_state(optimizer: torch.optim.Optimizer, old: nn.Parameter, new: nn.Parameter, nearest: Tensor) -> None:
+    """Make `optimizer` train `new` in place of `old`, each control point keeping its nearest one's running moments."""
+    for group in optimizer.param_groups:
+        group["params"][:] = [new if parameter is old else parameter for parameter in group["params"]]
+    if isinstance(optimizer, torch.optim.LBFGS):  # its history is one flat vector, which describes the old grid
+        optimizer.state.clear()
+        optimizer._numel_cache = None
+    elif old in optimizer.state:
+        index = nearest.to(new.device).unsqueeze(-1).expand_as(new)
+        optimizer.state[new] = {
+            name: value.gather(1, index) if isinstance(value, Tensor) and value.shape == old.shape else value
+            for name, value in optimizer.state.pop(old).items()
+        }

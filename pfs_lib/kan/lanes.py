@@ -1,0 +1,166 @@
+"""A float32 SIMD vector for numba. LLVM maps it onto whatever registers the processor has.
+
+Offsets count elements from an array's first, and nothing is bounds-checked. Scalars broadcast in arithmetic.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+INT = ir.IntType(32)
+
+
+class Lanes(types.Type):
+    def __init__(self, width: int) -> None:
+        self.width = width
+        super().__init__(f"Lanes({width})")
+
+
+register_model(Lanes)(
+    lambda manager, kind: models.PrimitiveModel(manager, kind, ir.VectorType(ir.FloatType(), kind.width))
+)
+
+
+class Emitter:
+    """Writes the LLVM instructions of one operation on vectors of a given width."""
+
+    def __init__(self, builder: Any, width: int) -> None:
+        self.builder, self.width = builder, width
+        self.floats, self.ints = ir.VectorType(ir.FloatType(), width), ir.VectorType(INT, width)
+
+    def splat(self, scalar: Any) -> Any:
+        first = self.builder.insert_element(ir.VectorType(scalar.type, self.width)(None), scalar, INT(0))
+        return self.builder.shuffle_vector(first, first, self.ints(None))
+
+    def call(self, name: str, returns: Any, *args: Any) -> Any:
+        kind = ir.FunctionType(returns, [arg.type for arg in args])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}"), args)
+
+    def math(self, name: str, *args: Any) -> Any:
+        return self.call(f"{name}.v{self.width}f32", self.floats, *args)
+
+    def address(self, data: Any, offset: Any, vector: Any = None) -> Any:
+        return self.builder.bitcast(self.builder.gep(data, [offset]), (vector or self.floats).as_pointer())
+
+    def first(self, count: Any) -> Any:
+        count = self.splat(self.builder.trunc(count, INT))
+        return self.builder.icmp_signed("<", self.ints(list(range(self.width))), count)
+
+
+def _operation(returns: Any, emit: Callable[..., Any], *kinds: Any, broadcast: bool = False) -> Any:
+    """Signature and code of an intrinsic. `emit` gets an Emitter, then the arguments, arrays as data pointers."""
+    width = max((kind.width for kind in (returns, *kinds) if isinstance(kind, Lanes)), default=1)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        emitter, values = Emitter(builder, width), []
+        for kind, value in zip(kinds, args, strict=True):
+            if isinstance(kind, types.Array):
+                value = context.make_array(kind)(context, builder, value).data
+            elif broadcast and not isinstance(kind, Lanes):
+                value = emitter.splat(context.cast(builder, value, kind, types.float32))
+            values.append(value)
+        result = emit(emitter, *values)
+        return context.get_dummy_value() if returns is types.none else result
+
+    return (Lanes(width) if returns is Lanes else returns)(*kinds), generate
+
+
+def _elementwise(emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, a, b: _operation(Lanes, emit, a, b, broadcast=True))
+
+
+def _define_operator(symbol: Any, instruction: str) -> None:
+    apply = _elementwise(lambda e, a, b: getattr(e.builder, instruction)(a, b, flags=["contract"]))
+    overload(symbol, inline="always")(lambda a, b: (lambda a, b: apply(a, b)) if Lanes in (type(a), type(b)) else None)
+
+
+for _symbol, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define_operator(getattr(operator, _symbol), _instruction)
+
+# Both give b where a is NaN, so a clamped value is always safe as an index.
+at_least = _elementwise(lambda e, a, b: e.builder.select(e.builder.fcmp_ordered(">", a, b), a, b))
+at_most = _elementwise(lambda e, a, b: e.builder.select(e.builder.fcmp_ordered("<", a, b), a, b))
+above = _elementwise(lambda e, a, b: e.builder.uitofp(e.builder.fcmp_ordered(">", a, b), e.floats))
+copysign = _elementwise(lambda e, a, b: e.math("copysign", a, b))
+floor = intrinsic(lambda _, v: _operation(v, lambda e, v: e.math("floor", v), v))
+
+
+@intrinsic
+def zeros(_: Any, sixteens: Any) -> Any:
+    """16 lanes for each item of a tuple: its length is part of its type, so numba knows it when compiling."""
+    return _operation(Lanes(16 * len(sixteens)), lambda e, _: e.floats(None), sixteens)
+
+
+@intrinsic
+def power_of_two(_: Any, exponent: Any) -> Any:
+    def emit(e: Emitter, exponent: Any) -> Any:
+        biased = e.builder.add(e.builder.fptosi(exponent, e.ints), e.splat(INT(127)))
+        return e.builder.bitcast(e.builder.shl(biased, e.splat(INT(23))), e.floats)
+
+    return _operation(exponent, emit, exponent)
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    def emit(e: Emitter, vector: Any) -> Any:
+        result = e.call(f"vector.reduce.fadd.v{e.width}f32", ir.FloatType(), ir.FloatType()(-0.0), vector)
+        result.fastmath.add("reassoc")
+        return result
+
+    return _operation(types.float32, emit, vector)
+
+
+@intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    """For non-negative lanes, whose bits order like integers. NaN wins."""
+
+    def emit(e: Emitter, vector: Any) -> Any:
+        bits = e.call(f"vector.reduce.umax.v{e.width}i32", INT, e.builder.bitcast(vector, e.ints))
+        return e.builder.bitcast(bits, ir.FloatType())
+
+    return _operation(types.float32, emit, vector)
+
+
+@intrinsic
+def item(_: Any, array: Any, offset: Any) -> Any:
+    return _operation(array.dtype, lambda e, data, at: e.builder.load(e.builder.gep(data, [at])), array, types.intp)
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any, like: Any) -> Any:
+    return _operation(
+        like, lambda e, data, at, _: e.builder.load(e.address(data, at), align=4), array, types.intp, like
+    )
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    def emit(e: Emitter, data: Any, at: Any, vector: Any) -> None:
+        if array.dtype == types.int32:
+            vector = e.builder.fptosi(vector, e.ints)
+        e.builder.store(vector, e.address(data, at, vector.type), align=4)
+
+    return _operation(types.none, emit, array, types.intp, vector)
+
+
+@intrinsic
+def load_first(_: Any, array: Any, offset: Any, count: Any, rest: Any) -> Any:
+    """Reads only the first `count` lanes; the others come from `rest`."""
+
+    def emit(e: Emitter, data: Any, at: Any, count: Any, rest: Any) -> Any:
+        return e.call(f"masked.load.v{e.width}f32.p0", e.floats, e.address(data, at), INT(4), e.first(count), rest)
+
+    return _operation(rest, emit, array, types.intp, types.intp, rest)
+
+
+@intrinsic
+def store_first(_: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any:
+    def emit(e: Emitter, data: Any, at: Any, count: Any, vector: Any) -> None:
+        e.call(f"masked.store.v{e.width}f32.p0", ir.VoidType(), vector, e.address(data, at), INT(4), e.first(count))
+
+    return _operation(types.none, emit, array, types.intp, types.intp, vector)
