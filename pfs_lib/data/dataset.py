@@ -4,6 +4,8 @@ import hashlib
 import json
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +30,16 @@ def check_images(images: ArrayLike) -> np.ndarray:
     else:
         return array
     raise ValueError(f"{expected}; received {array.dtype} of shape {shape}. {advice}")
+
+
+def check_classes(source: Path, train: np.ndarray, test: ArrayLike = (), advice: str = "") -> None:
+    """Require labels that a classifier can learn: two classes or more, and none that only the test split has."""
+    classes = np.unique(train).tolist()
+    if len(classes) < 2:
+        found = f"only one class, {classes[0]!r}," if classes else "no images"
+        raise ValueError(f"{source} has {found} to train on; at least two classes are needed.{advice}")
+    if unseen := sorted(set(np.unique(test).tolist()) - set(classes)):
+        raise ValueError(f"{source} has test images but no training images of the classes {unseen}.")
 
 
 def stratified_order(labels: np.ndarray) -> np.ndarray:
@@ -59,6 +71,8 @@ class Dataset:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "class_names", tuple(str(name) for name in self.class_names))
+        if len(set(self.class_names)) < self.n_classes:
+            raise ValueError(f"{self.name} gives one name to several classes: {self.class_names}.")
         for split in ("train", "test"):
             images, labels = (
                 check_images(getattr(self, f"{split}_images")),
@@ -103,7 +117,7 @@ class Dataset:
 
     def subset(self, n_train: int | None, n_test: int | None = None) -> "Dataset":
         """A seeded stratified sample. A split stays whole if its size is None or at least what it holds."""
-        changes = {}
+        changes: dict[str, Any] = {}
         for split, size in (("train", n_train), ("test", n_test)):
             images, labels = getattr(self, f"{split}_images"), getattr(self, f"{split}_labels")
             if size is not None and size < len(labels):
