@@ -1,0 +1,49 @@
+"""Random changes to training images, made before their key pixels are chosen."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from pfs_lib.data.dataset import check_images
+
+
+@dataclass(frozen=True)
+class Augment:
+    """Move each image at random; every setting is the largest change, and 0 turns it off.
+
+    `shift` is a share of each side, rounded to whole pixels so that it blurs nothing. `rotation` and `shear` are in
+    degrees. `scale` stretches each axis by up to that share. `flip` mirrors half of the images left to right.
+    Whatever comes into view repeats the image's border.
+    """
+
+    shift: float = 0.0
+    rotation: float = 0.0
+    shear: float = 0.0
+    scale: float = 0.0
+    flip: bool = False
+
+    def __post_init__(self) -> None:
+        for name, limit in {"shift": 0.5, "rotation": 180, "shear": 45, "scale": 0.5}.items():
+            if not 0 <= getattr(self, name) <= limit:
+                raise ValueError(f"expected {name} between 0 and {limit}, got {getattr(self, name)}")
+
+    def __call__(self, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        images = np.ascontiguousarray(check_images(images))
+        size = images.shape[2], images.shape[1]
+        moved = np.empty_like(images)
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        for image, matrix, out in zip(images, self._matrices(len(images), np.array(size), rng), moved, strict=True):
+            cv2.warpAffine(image, matrix, size, out, flags, cv2.BORDER_REPLICATE)
+        return moved
+
+    def _matrices(self, n: int, size: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """(n, 2, 3) maps from a pixel's (x, y) in the result to its place in the original."""
+        turn, lean = np.radians(rng.uniform(-1, 1, (2, n)) * [[self.rotation], [self.shear]])
+        linear = np.array([[np.cos(turn), -np.sin(turn + lean)], [np.sin(turn), np.cos(turn + lean)]])
+        linear = linear.transpose(2, 0, 1) * (1 + self.scale * rng.uniform(-1, 1, (n, 1, 2)))
+        if self.flip:
+            linear[:, :, 0] *= rng.choice([-1, 1], (n, 1))
+        reach, centre = np.rint(self.shift * size).astype(int), (size - 1) / 2
+        offset = centre - linear @ centre + rng.integers(-reach, reach + 1, (n, 2))
+        return np.concatenate([linear, offset[:, :, None]], axis=2)

@@ -1,0 +1,154 @@
+"""The loops behind `SplinePool`. Indices are unsigned so that numba adds no wrap-around test and can vectorise."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import float32, njit, prange, uint64
+
+REACH = 3  # how far from a key pixel any field reads, smoothing included
+_compile = njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+
+
+class Plan(NamedTuple):
+    """What to compute, for one image shape. Planes are flat and carry a margin of `REACH` on every side."""
+
+    mix: np.ndarray  # (planes, colours + 1): each plane's weights on the colours, then its constant
+    tap_starts: np.ndarray  # (2 * fields + 1,): the taps of a field's first component, then of its second
+    tap_offsets: np.ndarray  # (taps,): into the planes, followed by their smoothed copies
+    tap_weights: np.ndarray  # (taps,)
+    bins: np.ndarray  # (fields,)
+    row_cells: np.ndarray  # (H,): the first of the three cells that a row adds to
+    row_weights: np.ndarray  # (H, 3)
+    column_cells: np.ndarray  # (W,)
+    column_weights: np.ndarray  # (W, 3)
+
+
+@_compile
+def _fill_planes(image: np.ndarray, mix: np.ndarray, planes: np.ndarray, scratch: np.ndarray) -> None:
+    """Mix the colours into planes with a repeated border, and smooth a copy of each by [1, 2, 1] both ways."""
+    height, width, colours = image.shape
+    stride, one, two = width + 2 * REACH, uint64(1), uint64(2)
+    for p in range(len(mix)):
+        plane, smooth, constant = planes[p], planes[len(mix) + p], mix[p, colours]
+        for y in range(height + 2 * REACH):
+            source, start = uint64(min(max(y - REACH, 0), height - 1)), uint64(y * stride + REACH)
+            if colours == 1:
+                for x in range(uint64(width)):
+                    plane[start + x] = image[source, x, 0] + constant
+            else:
+                r, g, b = mix[p, 0], mix[p, 1], mix[p, 2]
+                for x in range(uint64(width)):
+                    plane[start + x] = (
+                        r * image[source, x, 0] + g * image[source, x, 1] + b * image[source, x, 2] + constant
+                    )
+            for x in range(REACH):
+                plane[y * stride + x] = plane[start]
+                plane[y * stride + REACH + width + x] = plane[y * stride + REACH + width - 1]
+        for i in range(uint64(len(plane) - 2)):
+            scratch[i + one] = plane[i] + float32(2) * plane[i + one] + plane[i + two]
+        down = uint64(stride)
+        for i in range(uint64(len(plane) - 2 * stride)):
+            smooth[i + down] = (scratch[i] + float32(2) * scratch[i + down] + scratch[i + two * down]) / float32(16)
+
+
+@_compile
+def _split_votes(low: np.ndarray, high: np.ndarray, bins: int, low_bin: np.ndarray) -> None:
+    """Turn vectors (low, high), in place, into their lengths shared between the two nearest of `bins` directions."""
+    for i in range(len(low)):
+        a, b = low[i], high[i]
+        # A polynomial arctangent (Abramowitz and Stegun 4.4.47, error 1e-5): libm's does not vectorise.
+        z = min(abs(a), abs(b)) / max(abs(a), abs(b), float32(1e-12))
+        zz = z * z
+        series = float32(0.1801410) + zz * (float32(-0.0851330) + zz * float32(0.0208351))
+        turn = z * (float32(0.9998660) + zz * (float32(-0.3302995) + zz * series)) * float32(0.5 / np.pi)
+        turn = float32(0.25) - turn if abs(b) > abs(a) else turn
+        turn = float32(0.5) - turn if a < 0 else turn
+        position = (float32(1) - turn if b < 0 else turn) * float32(bins)
+        below = min(np.floor(position), float32(bins - 1))
+        length = np.sqrt(a * a + b * b)
+        high[i] = length * (position - below)
+        low[i] = max(length - high[i], float32(0))
+        low_bin[i] = np.int32(below)
+
+
+@_compile
+def _mix_columns(columns: np.ndarray, grid: np.ndarray, plan: Plan, backward: bool) -> None:
+    """Add image columns (cells, W, K) into the grid (cells, cells, K) or, backward, the grid into the columns."""
+    for row in range(len(grid)):
+        for x in range(columns.shape[1]):
+            for step in range(3):
+                weight, cell = plan.column_weights[x, step], uint64(plan.column_cells[x] + step)
+                if backward:
+                    for k in range(grid.shape[2]):
+                        columns[row, x, k] += weight * grid[row, cell, k]
+                else:
+                    for k in range(grid.shape[2]):
+                        grid[row, cell, k] += weight * columns[row, x, k]
+
+
+@_compile
+def _pool_part(
+    part: int, parts: int, images: np.ndarray, masks: np.ndarray, plan: Plan, grids: np.ndarray, maps: np.ndarray
+) -> None:
+    n, height, width = masks.shape
+    cells, channels, backward = grids.shape[1], grids.shape[3], maps.size > 0
+    stride = width + 2 * REACH
+    planes = np.zeros((2 * len(plan.mix), (height + 2 * REACH) * stride), float32)
+    flat_planes, scratch = planes.ravel(), np.zeros(planes.shape[1], float32)
+    columns = np.empty((cells, width, channels), float32)
+    flat_columns, next_row = columns.ravel(), uint64(width * channels)
+    filtered, votes = np.empty((height - 1) * stride + width, float32), np.empty((2, height * width), float32)
+    ys, xs, at, slots, low_bin = np.empty((5, height * width), np.uint32)
+    for i in range(n * part // parts, n * (part + 1) // parts):
+        _fill_planes(images[i], plan.mix, planes, scratch)
+        count = 0
+        for y in range(height):
+            for x in range(width):
+                ys[uint64(count)], xs[uint64(count)] = y, x
+                count += masks[i, y, x] != 0
+        for j in range(count):
+            at[j], slots[j] = ys[j] * stride + xs[j], (plan.row_cells[ys[j]] * width + xs[j]) * channels
+        flat_columns[:] = 0
+        if backward:
+            _mix_columns(columns, grids[i], plan, backward)
+        first = uint64(0)
+        for field, bins in enumerate(plan.bins):
+            for component in range(2):
+                filtered[:] = 0
+                for tap in range(plan.tap_starts[2 * field + component], plan.tap_starts[2 * field + component + 1]):
+                    source, weight = flat_planes[plan.tap_offsets[tap] :], plan.tap_weights[tap]
+                    for j in range(len(filtered)):
+                        filtered[j] += weight * source[j]
+                for j in range(count):
+                    votes[component, j] = filtered[at[j]]
+            _split_votes(votes[0, :count], votes[1, :count], bins, low_bin)
+            for j in range(count):
+                low, high, y = votes[0, j], votes[1, j], ys[j]
+                low_slot = first + slots[j] + low_bin[j]
+                high_slot = low_slot + uint64(1) if low_bin[j] < bins - 1 else first + slots[j]
+                for step in range(3):
+                    weight, row = plan.row_weights[y, step], uint64(step) * next_row
+                    if backward:
+                        gain = low * flat_columns[low_slot + row] + high * flat_columns[high_slot + row]
+                        maps[i, y, xs[j]] += weight * gain
+                    else:
+                        flat_columns[low_slot + row] += weight * low
+                        flat_columns[high_slot + row] += weight * high
+            first += uint64(bins)
+        if not backward:
+            _mix_columns(columns, grids[i], plan, backward)
+
+
+@njit(parallel=True, nogil=True, cache=True)
+def pool_votes(
+    parts: int, images: np.ndarray, masks: np.ndarray, plan: Plan, grids: np.ndarray, maps: np.ndarray
+) -> None:
+    """With `maps` empty, add the key pixels' votes to `grids` (N, cells, cells, K).
+
+    Otherwise run backward: add to `maps` (N, H, W) each key pixel's votes, weighted by `grids`.
+    """
+    if parts == 1:
+        _pool_part(0, 1, images, masks, plan, grids, maps)
+    else:
+        for part in prange(parts):
+            _pool_part(np.int64(part), parts, images, masks, plan, grids, maps)
