@@ -86,7 +86,7 @@ class PixelList(ImageFeatures):
             scales = np.sqrt(self.n_pixels / np.where(counts > 0, counts, self.n_pixels))
             sizes = np.rint(sizes * scales).clip(min=1).astype(np.int64)
         seeds = image_seeds(images, self.random_state)
-        points = list_points(masks[..., None], sizes, int(self.n_pixels), seeds, self.method == "peripheral")
+        points = list_points(masks, sizes, int(self.n_pixels), seeds, self.method == "peripheral")
         if self.order == "raster":
             return sizes, points
         rows, columns = points[..., 0], points[..., 1]

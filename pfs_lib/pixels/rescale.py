@@ -22,28 +22,23 @@ def _taps(old: int, new: int) -> np.ndarray:
     return taps
 
 
-@njit(nogil=True, cache=True, inline="always")
-def _blend(image: np.ndarray, channel: int, rows: np.ndarray, y: int, columns: np.ndarray, x: int) -> int:
-    """Pixel (y, x) of the rescaled `image`, times ONE²."""
-    top, bottom, down = rows[y, 0], rows[y, 1], rows[y, 2]
-    left, right, across = columns[x, 0], columns[x, 1], columns[x, 2]
-    upper = image[top, left, channel] * (ONE - across) + image[top, right, channel] * across
-    lower = image[bottom, left, channel] * (ONE - across) + image[bottom, right, channel] * across
-    return upper * (ONE - down) + lower * down
-
-
 @njit(nogil=True, cache=True)
 def _rescaled_points(mask: np.ndarray, height: int, width: int) -> np.ndarray:
-    """(row, column) of the pixels where the rescaled `mask` (H, W, 1) reaches one half, in raster order."""
-    rows, columns = _taps(mask.shape[0], height), _taps(mask.shape[1], width)
-    filled = [mask[y].any() for y in range(len(mask))]
-    # A few pixels are enlarged a long way, so look only at the rows near them.
-    near = [y for y in range(height) if filled[rows[y, 0]] or filled[rows[y, 1]]]
-    points, count = np.empty((len(near) * width, 2), np.int32), 0
-    for y in near:
-        for x in range(width):
-            points[count, 0], points[count, 1] = y, x
-            count += 2 * _blend(mask, 0, rows, y, columns, x) >= ONE * ONE
+    """(row, column) of the pixels where the rescaled `mask` reaches one half, in raster order."""
+    old_height, old_width = mask.shape
+    rows, columns = _taps(old_height, height), _taps(old_width, width)
+    reach = (2 * height // old_height + 2) * (2 * width // old_width + 2)  # the most new pixels that read an old one
+    points = np.empty((min(height * width, np.count_nonzero(mask) * reach) + 1, 2), np.int32)
+    line, count = np.empty(old_width, np.uint16), 0
+    for y in range(height):
+        top, bottom, down, filled = rows[y, 0], rows[y, 1], rows[y, 2], False
+        for x in range(old_width):
+            line[x] = mask[top, x] * (ONE - down) + mask[bottom, x] * down
+            filled |= line[x] > 0
+        for x in range(width if filled else 0):  # a few pixels are enlarged a long way, and most rows are then empty
+            left, right, across = columns[x, 0], columns[x, 1], columns[x, 2]
+            points[np.uint64(count), 0], points[np.uint64(count), 1] = y, x
+            count += line[left] * (ONE - across) + line[right] * across >= ONE * ONE // 2
     return points[:count]
 
 
@@ -63,8 +58,11 @@ def list_points(masks: np.ndarray, sizes: np.ndarray, budget: int, seeds: np.nda
             removed[np.argsort(distances, kind="mergesort")[budget:]] = True
         else:
             removed = draw(len(points), max(len(points) - budget, 0), seeds[i])
-        for slot, p in enumerate(np.flatnonzero(~removed)):
-            out[i, slot, 0], out[i, slot, 1] = points[p, 0], points[p, 1]
+        slot = 0
+        for p in range(len(points)):
+            if not removed[p]:
+                out[i, slot, 0], out[i, slot, 1] = points[p, 0], points[p, 1]
+                slot += 1
     return out
 
 
@@ -77,6 +75,12 @@ def sample(images: np.ndarray, sizes: np.ndarray, points: np.ndarray) -> np.ndar
         image, rows, columns = images[i], _taps(height, sizes[i, 0]), _taps(width, sizes[i, 1])
         for p in range(points.shape[1]):
             y, x = points[i, p, 0], points[i, p, 1]
-            for c in range(channels if y >= 0 else 0):
-                values[i, p, c] = (_blend(image, c, rows, y, columns, x) + ONE * ONE // 2) // (ONE * ONE)
+            if y < 0:
+                break
+            top, bottom, down = rows[y, 0], rows[y, 1], rows[y, 2]
+            left, right, across = columns[x, 0], columns[x, 1], columns[x, 2]
+            for c in range(channels):
+                upper = image[top, left, c] * (ONE - across) + image[top, right, c] * across
+                lower = image[bottom, left, c] * (ONE - across) + image[bottom, right, c] * across
+                values[i, p, c] = (upper * (ONE - down) + lower * down + ONE * ONE // 2) // (ONE * ONE)
     return values
