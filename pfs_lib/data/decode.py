@@ -14,7 +14,7 @@ MAX_PIXELS = 80_000_000
 MAX_THREADS = 4  # each holds one full-size image
 LARGE_FILE_BYTES = 20_000  # smaller files spend their time in Python, where threads only get in each other's way
 FULL_SCALES = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
-PALE = 215  # a drawing whose mean level is above this would vanish on white
+MIN_CONTRAST = 0.15  # of a drawing against white, as a share of black's
 
 
 def check_size(size: tuple[int, int]) -> None:
@@ -83,12 +83,18 @@ def _deep_pixels(image: Image.Image, size: tuple[int, int]) -> tuple[np.ndarray,
 
 def _visible_pixels(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
     if image.has_transparency_data:
-        # Premultiplied alpha: colours hidden under transparent pixels cannot bleed into visible ones.
-        layer = resize(image.convert("RGBA").convert("RGBa"), size).astype(np.int16)
-        ink, alpha = layer[..., :3], layer[..., 3:]
-        pale = ink.mean() > PALE / 255 * alpha.mean()
-        pixels = (ink if pale else ink + 255 - alpha).clip(0, 255).astype(np.uint8)
-    else:
-        pixels = resize(image if image.mode in ("L", "RGB") else image.convert("RGB"), size)
+        image = _flatten(image.convert("RGBA"))
+    pixels = resize(image if image.mode in ("L", "RGB") else image.convert("RGB"), size)
     is_grey_in_rgb = pixels.ndim == 3 and (pixels[..., 1:] == pixels[..., :1]).all()
     return pixels[..., 0].copy() if is_grey_in_rgb else pixels
+
+
+def _flatten(layer: Image.Image) -> Image.Image:
+    """Lay an RGBA image on white, or on black if what it shows is so pale that it would vanish on white."""
+    canvas = Image.new("RGB", layer.size, "white")
+    canvas.paste(layer, mask=layer)
+    darkness, opacity = 255 - np.asarray(canvas.convert("L")).mean(), np.asarray(layer.getchannel("A")).mean()
+    if darkness < MIN_CONTRAST * opacity:
+        canvas = Image.new("RGB", layer.size, "black")
+        canvas.paste(layer, mask=layer)
+    return canvas
