@@ -43,7 +43,7 @@ def photo():
 
 @pytest.fixture(scope="module")
 def crops(photo):
-    """208 colour images, enough for several chunks, with edges that run into their borders."""
+    """208 colour images, more than one chunk, with edges that run into their borders."""
     return photo[:416].reshape(13, 32, 16, 40, 3).swapaxes(1, 2).reshape(-1, 32, 40, 3)
 
 

@@ -154,7 +154,7 @@ def _canny(grey: np.ndarray, thresholds: tuple[float, float], gains: np.ndarray 
     dx, dy = gradients(grey, cv2.BORDER_REPLICATE)  # cv2.Canny's border rule
     if gains is not None:  # one call takes one pair of thresholds, so each image's gradients are scaled instead
         dx, dy = (np.rint(d * gains.astype(np.float32)).astype(np.int16) for d in (dx, dy))
-    return cv2.Canny(mosaic(dx), mosaic(dy), *map(float, thresholds)).reshape(dx.shape) > 0
+    return cv2.Canny(mosaic(dx), mosaic(dy), float(thresholds[0]), float(thresholds[1])).reshape(dx.shape) > 0
 
 
 @lru_cache(maxsize=4)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numba import njit
 
-CHUNK_PIXELS = 1 << 16  # a chunk's gradients and labels stay in the processor's cache
+CHUNK_PIXELS = 1 << 18  # enough to hide the cost of a call, and few enough to stay in the processor's cache
 
 
 def map_chunks(function: Callable, images: np.ndarray, out: np.ndarray, *rows: np.ndarray) -> np.ndarray:
