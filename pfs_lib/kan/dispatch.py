@@ -63,7 +63,7 @@ def _arrays(*tensors: Tensor) -> list[np.ndarray]:
 
 
 def _strip(n_out: int) -> tuple[int, ...]:
-    return (0,) if n_out <= 16 else (0, 0)
+    return (0,) * (1 if n_out <= 16 else 2 if n_out <= 32 else 4)
 
 
 def _cost_ns(x: Tensor, n_out: int) -> float:

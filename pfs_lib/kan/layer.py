@@ -16,7 +16,7 @@ class SplineLayer(nn.Module):
     """Edges φ(x) = base_weight · silu(x) + spline_weight · Σ coefficients[n] · B_n(x)  (Convolutional KANs Eq. 1).
 
     `coefficients` is (inputs, G + k, outputs) and both weights are (inputs, outputs). `grid` is (2, channels): the
-    low and high end for each channel. In a convolution a channel feeds several adjacent inputs, one for each kernel tap.
+    low and high end for each channel. In a convolution a channel feeds adjacent inputs, one for each kernel tap.
     """
 
     grid: Tensor
@@ -87,7 +87,7 @@ class SplineLayer(nn.Module):
     def update_grid(self, x: Tensor, optimizer: torch.optim.Optimizer | None = None) -> float:
         """Widen each channel's range to cover x, with as many control points (Convolutional KANs §4.2).
 
-        Returns the root-mean-square change of the edges on x, which the least-squares refit makes as small as it can be.
+        Returns the root-mean-square change of the edges on x, which the least-squares refit minimises.
         """
         samples = self.channel_values(x).to(self.grid.dtype)
         if not samples.isfinite().all():

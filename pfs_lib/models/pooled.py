@@ -1,0 +1,5 @@
+"""Our models."""
+
+from typing import Any
+
+POOLED_MODELS: dict[str, Any] = {}

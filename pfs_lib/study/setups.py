@@ -1,0 +1,50 @@
+"""The features and recipes that the papers pair with each model."""
+
+from dataclasses import replace
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+from ..data.dataset import Dataset
+from ..models.catalogue import PIXEL_BUDGET, channel_count, reads_pixel_list
+from ..pixels.encoding import EncodedPixels, RawPixels
+from ..pixels.pixel_list import PixelList
+from ..training.recipe import Recipe
+from .runs import Run
+from .study import Study
+
+EPOCHS = {"(M)": 50, "(L)": 150}  # PFSKANs Tables 5 and 7; the other models have 10
+
+
+def paper_features(model: str, data: Dataset, **settings: Any) -> BaseEstimator:
+    """The pixel list at the published budget for PFSKAN and PFSMLP, with any `settings`; raw pixels for the rest."""
+    if reads_pixel_list(model):
+        return PixelList(**{"n_pixels": PIXEL_BUDGET[channel_count(data.image_shape)]} | settings)
+    return RawPixels()
+
+
+def paper_recipe(study: Study, model: str, data: Dataset) -> Recipe:
+    """The PFSKANs schedule, up to the profile's cap. CIFAR-100_10, a tenth the size, has five times the epochs."""
+    stretch = 5 if data.name == "cifar100_10" and not study.own_data else 1
+    return Recipe(stretch * min(EPOCHS.get(model[-3:], 10), study.profile.epoch_cap), decay_every=stretch)
+
+
+def selector_runs(study: Study, data: Dataset) -> list[Run]:
+    """The two-layer KAN of PFSKANs §2.1 on one of `study.sweep_datasets`, at each of the profile's λ."""
+    recipes = (Recipe(study.profile.sweep_epochs, regularization=weight) for weight in study.profile.regularizations)
+    return [
+        Run(data, "KAN", EncodedPixels(), recipe, options={"hidden": (128,)}, tags={"λ": recipe.regularization})
+        for recipe in recipes
+    ]
+
+
+def selector_run(study: Study, name: str) -> Run:
+    """The selector for one of `study.profile.sweep_datasets`, trained until its validation accuracy levels off.
+
+    It takes the largest λ within half a point of the best validation accuracy. The paper gives no value.
+    """
+    trials = selector_runs(study, study.sweep_datasets[study.profile.sweep_datasets.index(name)])
+    results = study.run(trials)
+    chosen = trials[results[results.accuracy >= results.accuracy.max() - 0.5]["λ"].idxmax()]
+    data = study.load(name).subset(study.profile.selector_images, study.profile.test_images)
+    return replace(chosen, data=data, recipe=replace(chosen.recipe, epochs=study.profile.selector_epochs, patience=2))

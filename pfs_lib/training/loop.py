@@ -1,0 +1,146 @@
+"""The training loop of every model."""
+
+import math
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.optim import lr_scheduler
+from tqdm.auto import trange
+
+from ..kan.layer import Device, SplineLayer
+from ..kan.recording import layer_inputs
+from .devices import choose_device, clock, seeded
+from .evaluation import predict_logits
+from .recipe import Recipe
+
+
+class Features(Protocol):
+    def transform(self, images: np.ndarray, /) -> np.ndarray: ...
+
+
+@dataclass
+class History:
+    """`train_s` includes `extract_s`, and leaves out the time spent on the monitored images."""
+
+    curve: list[dict[str, float]] = field(default_factory=list)  # epoch, train_loss and, if monitored, loss, accuracy
+    extract_s: float = 0.0
+    train_s: float = 0.0
+
+
+def fit(
+    model: nn.Module, features: Features, images: np.ndarray, labels: np.ndarray, recipe: Recipe, seed: int = 0,
+    device: Device = None, monitor: tuple[np.ndarray, np.ndarray] | None = None, progress: bool = True,
+) -> History:  # fmt: skip
+    """Train `model` in place on `features.transform(images)`. `monitor` (images, labels) is scored after each epoch."""
+    if len(images) != len(labels) or not len(labels):
+        raise ValueError(f"expected as many labels as images, and some; got {len(labels)} and {len(images)}")
+    if recipe.patience and monitor is None:
+        raise ValueError("a recipe with patience needs validation images to monitor")
+    device, history = choose_device(device), History()
+    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    targets = torch.tensor(labels, dtype=torch.long, device=device)
+    steps = math.ceil(len(targets) / recipe.batch_size)
+    trainer = _Trainer(model, recipe, targets, steps)
+    views = _views(features, images, recipe, seed, device)
+    watched = None if monitor is None else torch.as_tensor(features.transform(monitor[0]), device=device)
+
+    with seeded(seed), trange(1, recipe.epochs + 1, unit="epoch", leave=False, disable=not progress) as epochs:
+        for epoch in epochs:
+            start = clock(device)
+            inputs = next(views)
+            history.extract_s += clock(device) - start
+            # Batches of nearly equal size: a last batch of one image would break batch norm.
+            row = {
+                "epoch": epoch,
+                "train_loss": trainer.epoch(inputs, torch.randperm(len(targets)).to(device).tensor_split(steps)),
+            }
+            history.train_s += clock(device) - start
+            if not math.isfinite(row["train_loss"]):
+                raise FloatingPointError(
+                    f"the loss stopped being finite in epoch {epoch}: lower the learning rate "
+                    f"({recipe.learning_rate}), or check the features for NaN and infinity"
+                )
+            if monitor is not None and watched is not None:
+                logits, truth = predict_logits(model, watched), torch.tensor(monitor[1], dtype=torch.long)
+                row["loss"] = functional.cross_entropy(logits, truth).item()
+                row["accuracy"] = 100 * int((logits.argmax(1) == truth).sum()) / len(truth)
+            history.curve.append(row)
+            epochs.set_postfix(loss=row["train_loss"], refresh=False)
+            if recipe.patience and epoch - max(history.curve, key=lambda r: r["accuracy"])["epoch"] >= recipe.patience:
+                break
+    model.eval().zero_grad()
+    return history
+
+
+def _views(features: Features, images: np.ndarray, recipe: Recipe, seed: int, device: torch.device) -> Iterator[Tensor]:
+    """Each epoch's inputs, whole and on the device."""
+    rng, stored = np.random.default_rng(seed), []
+    n_stored = recipe.views if recipe.augment else 1
+    while n_stored is None or len(stored) < n_stored:
+        view = torch.as_tensor(
+            features.transform(recipe.augment(images, rng) if recipe.augment else images), device=device
+        )
+        if n_stored:
+            stored.append(view)
+        yield view
+    while True:
+        yield from stored
+
+
+class _Trainer:
+    """The optimiser's state between epochs. A step never waits for the device; only grid updates do, between steps."""
+
+    def __init__(self, model: nn.Module, recipe: Recipe, targets: Tensor, steps: int) -> None:
+        self.model, self.recipe, self.targets, self.steps_done = model, recipe, targets, 0
+        self.optimizer = torch.optim.AdamW(
+            model.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
+        )
+        self.schedule = (
+            lr_scheduler.OneCycleLR(self.optimizer, recipe.learning_rate, total_steps=recipe.epochs * steps)
+            if recipe.schedule == "one_cycle"
+            else lr_scheduler.StepLR(self.optimizer, recipe.decay_every, recipe.gamma)
+        )
+        self.class_weights = 1 / targets.bincount().clamp_min(1) if recipe.balanced else None
+        self.following = [
+            layer
+            for name in recipe.grid_updates
+            for layer in model.get_submodule(name).modules()
+            if isinstance(layer, SplineLayer)
+        ]
+
+    def epoch(self, inputs: Tensor, batches: tuple[Tensor, ...]) -> float:
+        """Returns the mean loss."""
+        recipe, losses, parameters = self.recipe, [], list(self.model.train().parameters())
+        with layer_inputs(self.model) if recipe.regularization or self.following else nullcontext({}) as seen:
+            for batch in batches:
+                loss = functional.cross_entropy(
+                    self.model(inputs.index_select(0, batch)),
+                    self.targets.index_select(0, batch),
+                    self.class_weights,
+                    label_smoothing=recipe.label_smoothing,
+                )
+                if recipe.regularization:
+                    terms = (layer.regularization_loss(x[: recipe.regularization_rows]) for layer, x in seen.items())
+                    loss = loss + recipe.regularization * sum(terms)
+                for parameter in parameters:
+                    parameter.grad = None
+                loss.backward()
+                self.optimizer.step()
+                losses.append(loss.detach())
+                if recipe.schedule == "one_cycle":
+                    self.schedule.step()
+                if self.following and self.steps_done % recipe.grid_update_every == 0:
+                    if not loss.isfinite():
+                        return math.nan
+                    for layer in self.following:
+                        layer.update_grid(seen[layer], self.optimizer)
+                self.steps_done += 1
+        if recipe.schedule == "exponential":
+            self.schedule.step()
+        return torch.stack(losses).mean().item()
