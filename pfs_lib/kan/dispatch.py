@@ -71,7 +71,15 @@ def _cost_ns(x: Tensor, n_out: int) -> float:
 
 
 def _kernel_reduce_edges(mode: int, polynomials: Polynomials, x: Tensor, grid: Tensor, *weights: Tensor) -> Tensor:
-    n_out, arrays = weights[0].shape[2], _arrays(x, grid, *weights)
+    arrays = _arrays(x, grid, *weights)
+    n_in, _, n_out = arrays[2].shape
+    # The kernels check no bounds, and anyone can assign to a layer's parameters.
+    if (arrays[0].shape[1], arrays[1].shape, arrays[3].shape, arrays[4].shape) != (
+        n_in,
+        (2, n_in),
+        *[(n_in, n_out)] * 2,
+    ):
+        raise ValueError(f"the shapes of input, grid and weights do not fit together: {[a.shape for a in arrays]}")
     arguments = (mode, *arrays, *_constants(polynomials), _strip(n_out))
     return torch.from_numpy(launch(edge_kernels.forward, _cost_ns(x, n_out), *arguments))
 

@@ -80,7 +80,9 @@ class SplineLayer(nn.Module):
         norms = self.edge_norms(x)
         norms = norms.to(torch.promote_types(norms.dtype, torch.float32))
         total = norms.sum()
-        shares = norms / total.clamp_min(1e-12)  # the floors keep gradients finite with an edge or a layer at zero
+        shares = norms / total.where(
+            total > 1e-12, 1
+        )  # both guards keep gradients finite with an edge or layer at zero
         return l1 * total - entropy * (shares * shares.clamp_min(1e-30).log()).sum()
 
     @torch.no_grad()

@@ -11,6 +11,7 @@ import papermill
 
 from ..files import replacing
 from .places import build_folder, output_folder, project_folder
+from .provenance import write_provenance
 
 
 def find_notebooks(folder: Path, prefixes: Sequence[str]) -> list[Path]:
@@ -32,6 +33,7 @@ def reproduce(profile: str, data: str, prefixes: Sequence[str]) -> Path:
         before = _outputs(folder)
         # papermill writes its output even on failure: there it stays, to be read, under a name that says so.
         executed = _execute(source, folder / "unfinished.ipynb", PROFILE=profile, DATA=data)
+        write_provenance(folder / "tables" / f"{source.stem}.json")
         written = sorted(name for name, _ in _outputs(folder) - before)
         target.with_suffix(".outputs").write_text("".join(f"{name}\n" for name in written))
         executed.replace(target)

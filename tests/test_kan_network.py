@@ -1,0 +1,95 @@
+"""The regulariser, pruning and the bridge to pykan."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import entropy
+from torch import nn
+from torch.testing import assert_close
+
+from pfs_lib import KAN, KANConv2d, KANLinear
+from pfs_lib.kan.recording import layer_inputs
+from tests.kan_reference import scipy_activations, scrambled
+
+
+def test_the_regulariser_is_l1_and_entropy_of_the_activations_in_all_layers():
+    net, x = scrambled(KAN([3, 4, 2])), torch.randn(40, 3)
+    norms = [
+        np.abs(scipy_activations(*pair)).mean(0).ravel() for pair in zip(net.layers, (x, net.layers[0](x)), strict=True)
+    ]
+    expected = sum(2 * layer.sum() + 3 * entropy(layer) for layer in norms)
+    assert net.regularization_loss(x, l1=2, entropy=3).item() == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16])
+@pytest.mark.parametrize("zeroed", [0, slice(None)], ids=["edge", "layer"])
+def test_the_regulariser_is_finite_at_zero(dtype, zeroed):
+    for layer, x in ((KANLinear(3, 2), torch.randn(9, 3)), (KANConv2d(2, 2, 2), torch.randn(2, 2, 4, 4))):
+        layer.base_weight.data[zeroed, zeroed] = layer.spline_weight.data[zeroed, zeroed] = 0
+        loss = layer.to(dtype).regularization_loss(x.to(dtype))
+        loss.backward()
+        assert loss.isfinite() and all(parameter.grad.isfinite().all() for parameter in layer.parameters())
+
+
+def test_pruning_drops_nodes_with_no_way_in_or_out():
+    net, x = scrambled(KAN([3, 5, 4, 2])), torch.randn(50, 3)
+    net.update_grid(x)
+    first, second, third = net.layers
+    for weights in (first.base_weight.data[:, 1], first.spline_weight.data[:, 1], second.spline_weight.data[1]):
+        weights.zero_()
+    for layer, node in ((second, 3), (third, 0)):
+        layer.base_weight.data[node] = layer.spline_weight.data[node] = 0
+    pruned = net.prune(x)
+    assert (pruned.widths, net.widths) == ([3, 3, 3, 2], [3, 5, 4, 2])
+    assert_close(pruned(x), net(x), atol=1e-4, rtol=1e-4)
+    assert net.prune(x, threshold=1e9).widths == [3, 1, 1, 2]
+
+
+def test_train_prune_refine_and_train_again():
+    x = 2 * torch.rand(256, 2) - 1
+    target = torch.sin(3 * x[:, :1]) + x[:, 1:] ** 2
+
+    def train(net, weight):
+        optimizer = torch.optim.Adam(net.parameters(), 0.02)
+        for _ in range(300):
+            optimizer.zero_grad()
+            error = (net(x) - target).square().mean()
+            (error + weight * net.regularization_loss(x)).backward()
+            optimizer.step()
+        return error.item()
+
+    net = KAN([2, 8, 1])
+    regularised_error = train(net, 0.01)
+    pruned = net.prune(x, threshold=0.05)
+    pruned.refine(10)
+    assert pruned.widths[1] < 8
+    assert train(pruned, 0) < min(regularised_error, 1e-2)
+
+
+@pytest.mark.parametrize("order", [1, 3])
+def test_agrees_with_pykan_and_leaves_no_trace(order, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    net, x = scrambled(KAN([3, 5, 2], spline_order=order), 0.4), 1.5 * torch.randn(200, 3)
+    net.update_grid(x[:20])
+    net.layers[0].refine(10)
+    import kan  # noqa: F401  (some of what it imports draws random numbers)
+
+    states = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+    twin = net.to_pykan()
+    assert states == (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist())
+    assert not list(tmp_path.iterdir()) and not capsys.readouterr().out
+    assert_close(twin(x), net(x), atol=1e-5, rtol=0)
+    twin(x).sum().backward()
+    net(x).sum().backward()
+    assert_close(twin.act_fun[0].coef.grad.mT, net.layers[0].coefficients.grad, atol=1e-4, rtol=1e-4)
+
+
+def test_layer_inputs_reaches_into_any_model():
+    model, x = nn.Sequential(KANConv2d(1, 2, 3), nn.Flatten(), KANLinear(8, 1)), torch.randn(3, 1, 4, 4)
+    with layer_inputs(model) as seen:
+        model(x)
+    assert_close(seen[model[2]], model[:2](x))
+    model(2 * x)
+    assert seen[model[0]] is x

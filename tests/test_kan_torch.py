@@ -1,0 +1,152 @@
+"""The layers as good citizens of torch: saving, dtypes, compilation, threads, memory and global state."""
+
+import copy
+import pickle
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from pfs_lib import KAN, KANConv2d, KANLinear
+from tests.kan_reference import run_python
+
+
+def small_model(**settings):
+    return nn.Sequential(KANConv2d(2, 3, 3, padding=1, **settings), nn.Flatten(), KANLinear(48, 4, **settings))
+
+
+@pytest.fixture
+def x():
+    return torch.randn(5, 2, 4, 4)
+
+
+def test_copies_after_a_forward_pass_carry_the_grid(x):
+    model, fresh = small_model(), small_model()
+    model[0].update_grid(x)
+    model[0].refine(8)
+    y = model(x)
+    fresh.load_state_dict(model.state_dict())
+    for twin in (fresh, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert torch.equal(twin(x), y)
+
+
+def test_another_spline_order_does_not_load():
+    with pytest.raises(ValueError, match="spline_order=2"):
+        KANLinear(2, 2).load_state_dict(KANLinear(2, 2, grid_size=6, spline_order=2).state_dict())
+
+
+def test_a_pruned_and_refined_model_reloads_in_a_fresh_process(tmp_path):
+    net, x = KAN([3, 9, 2]), 2 * torch.randn(30, 3)
+    net.update_grid(x)
+    net = net.prune(x, threshold=0.03)
+    net.refine(10)
+    assert 1 < net.widths[1] < 9
+    torch.save({"widths": net.widths, "state": net.state_dict(), "x": x, "y": net(x)}, tmp_path / "net.pt")
+    code = """
+import torch, pfs_lib
+saved = torch.load("net.pt")
+net = pfs_lib.KAN(saved["widths"])
+net.load_state_dict(saved["state"])
+print(torch.equal(net(saved["x"]), saved["y"]))"""
+    assert run_python(code, tmp_path) == "True\n"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float64, 1e-5), (torch.bfloat16, 0.03), (torch.float16, 0.005)]
+)
+def test_other_dtypes(dtype, tolerance, x):
+    model = small_model()
+    expected = model(x)
+    y = model.to(dtype)(x.to(dtype))
+    y.sum().backward()
+    assert y.dtype == model[0].coefficients.grad.dtype == dtype
+    assert_close(y.float(), expected, atol=tolerance, rtol=0)
+    assert model[0].update_grid(x.to(dtype)) > 0 and model[0].refine(10) < tolerance
+
+
+def test_autocast(x):
+    model = small_model()
+    with torch.autocast("cpu", torch.bfloat16):
+        y = model(x)
+    y.sum().backward()
+    assert_close(y.float(), model(x), atol=0.03, rtol=0)
+    assert model[0].coefficients.grad.any()
+
+
+def test_a_device_without_kernels_takes_the_plain_formula(x):
+    assert small_model().to("meta")(x.to("meta")).shape == small_model(device="meta")(x.to("meta")).shape == (5, 4)
+
+
+def test_compile_traces_one_graph(x):
+    model = small_model()
+    y = torch.compile(model, fullgraph=True, backend="inductor" if shutil.which("g++") else "aot_eager")(x)
+    assert_close(y, model(x))
+    assert_close(*(torch.autograd.grad(out.sum(), model.parameters()) for out in (y, model(x))))
+
+
+def test_export_with_any_batch_size(x):
+    model = small_model()
+    exported = torch.export.export(model, (x,), dynamic_shapes=({0: torch.export.Dim("batch")},))
+    assert_close(exported.module()(x[:3] * 2), model(x[:3] * 2))
+
+
+def test_vmap_and_jacobians(x):
+    model = small_model()
+    assert_close(torch.vmap(model)(x[:, None])[:, 0], model(x))
+    assert_close(torch.func.jacrev(model)(x), torch.autograd.functional.jacobian(model, x))
+
+
+def test_the_same_seed_gives_the_same_bits_from_any_python_thread(two_threads):
+    def gradients(net, x):
+        return torch.autograd.grad(net(x).square().sum(), net.parameters())
+
+    pairs = []
+    for _ in range(6):
+        torch.manual_seed(1)
+        pairs.append((KAN([300, 40, 5]), torch.randn(200, 300)))
+    with ThreadPoolExecutor(3) as pool:
+        for result in pool.map(lambda pair: gradients(*pair), pairs):
+            assert_close(result, gradients(*pairs[0]), atol=0, rtol=0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.parametrize("layer", ["default", "workqueue"])
+def test_no_global_side_effects_and_forked_workers_survive(layer, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_THREADING_LAYER", layer)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "3")
+    monkeypatch.setenv("PATH", "")  # no compiler
+    code = """
+import random, sys, numpy, torch
+torch.set_num_threads(2)
+def state(): return random.getstate(), numpy.random.get_state()[1].tolist(), torch.initial_seed(), torch.get_num_threads()
+before = state()
+from pfs_lib import KAN, KANConv2d, build_model
+net, x = KAN([300, 10]), torch.randn(400, 300)
+y = net(x).detach()
+loader = torch.utils.data.DataLoader(
+    x, 200, num_workers=2, multiprocessing_context="fork", collate_fn=lambda rows: net(torch.stack(rows)).detach()
+)
+torch.testing.assert_close(torch.cat(list(loader)), y)
+print(state() == before, [name for name in ("cv2", "kan", "IPython", "matplotlib") if name in sys.modules])"""
+    assert run_python(code, tmp_path) == "True []\n"
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    ("layer", "shape"), [("KANLinear(784, 64)", (36_864, 784)), ("KANConv2d(64, 128, 3, padding=1)", (32, 64, 32, 32))]
+)
+def test_a_large_training_step_stays_under_a_gigabyte(layer, shape):
+    code = f"""
+import torch
+from pfs_lib import KANConv2d, KANLinear
+def megabytes(field): return int(open("/proc/self/status").read().split(field)[1].split()[0]) / 1024
+layer, x = {layer}, torch.randn({shape}, requires_grad=True)
+before = megabytes("VmRSS:")
+layer(x).square().mean().backward()
+print(megabytes("VmHWM:") - before)"""
+    assert float(run_python(code)) < 1000

@@ -1,0 +1,100 @@
+"""The committed notebooks, and the commands that run and publish them. `make test` also runs each under nbval."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_notebook
+
+from pfs_lib.study.notebooks import redraw, reproduce
+from pfs_lib.study.publish import publish
+
+ROOT = Path(__file__).parents[1]
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_committed_notebook_is_executed_clean_and_checked(path):
+    notebook = nbformat.read(path, 4)
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    outputs = [output for cell in cells for output in cell.outputs]
+    assert path.stat().st_size <= 1_000_000
+    assert notebook.metadata.kernelspec.name == "python3"
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    assert cells[0].metadata.tags == ["parameters"] and '"PFS_PROFILE", "sample"' in cells[0].source
+    assert not any("injected-parameters" in cell.metadata.get("tags", ()) for cell in cells)
+    assert any("# NBVAL_CHECK_OUTPUT" in cell.source and cell.outputs for cell in cells)
+    assert not [output for output in outputs if output.output_type == "error" or output.get("name") == "stderr"]
+    texts = [
+        text
+        for o in outputs
+        for kind, text in o.get("data", {"text/": o.get("text")}).items()
+        if kind.startswith("text/")
+    ]
+    assert not re.findall(r"(?<![\w<.)\]/])/(?:[\w.-]+/){2,}|[A-Z]:\\", " ".join(texts)), "an absolute path"
+
+
+def test_nbval_fails_on_a_changed_number(tmp_path):
+    notebook = nbformat.read(NOTEBOOKS[0], 4)
+    checked = next(cell for cell in notebook.cells if "# NBVAL_CHECK_OUTPUT" in cell.source)
+    notebook.cells = notebook.cells[: notebook.cells.index(checked) + 1]
+    output = next(output for output in checked.outputs if output.output_type == "stream")
+    output.text = re.sub(r"\d+", lambda number: str(int(number[0]) + 1), output.text, count=1)
+    nbformat.write(notebook, tmp_path / "changed.ipynb")
+    command = [sys.executable, "-m", "pytest", "-q", "--nbval-lax", "--nbval-current-env", "changed.ipynb"]
+    environment = os.environ | {"PFS_BUILD": str(tmp_path), "PFS_PROFILE": "sample", "PFS_DATA": ""}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert "Cell outputs differ" in done.stdout and "1 failed" in done.stdout
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A checkout with one notebook that works and one that fails."""
+    for folder in ("notebooks", "pfs_lib"):
+        (tmp_path / folder).mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PFS_BUILD", "")
+    sources = {
+        "parameters": 'PROFILE, DATA = "sample", ""',
+        "setup": "import pandas as pd\nfrom pfs_lib.study.study import Study\nstudy = Study(PROFILE, DATA)",
+        "slow": 'study.save_table(pd.DataFrame({"y": [1, 2]}), "numbers")\nprint(PROFILE)',
+        "chart": 'study.save_figure(study.table("numbers").plot().figure, "line")',
+    }
+    cells = [new_code_cell(source, metadata={"tags": [tag]}) for tag, source in sources.items()]
+    metadata = nbformat.read(NOTEBOOKS[0], 4).metadata
+    nbformat.write(new_notebook(cells=cells, metadata=metadata), "notebooks/00_good.ipynb")
+    nbformat.write(new_notebook(cells=[cells[0], new_code_cell("1 / 0")], metadata=metadata), "notebooks/01_bad.ipynb")
+    return tmp_path
+
+
+def test_finished_steps_are_published_and_their_charts_redrawn(project):
+    with pytest.raises(Exception, match="ZeroDivisionError"):
+        reproduce("paper", "", [])
+    assert not (project / "figures").exists()
+    assert publish("paper", []) == [project / "notebooks" / "00_good.ipynb"]
+    published = nbformat.read("notebooks/00_good.ipynb", 4)
+    assert [cell.metadata.tags for cell in published.cells] == [["parameters"], ["setup"], ["slow"], ["chart"]]
+    assert published.cells[2].outputs[0].text == "paper\n"
+    assert {path.name for path in project.glob("figures/**/*.*")} == {"line.png", "numbers.csv", "00_good.json"}
+
+    published.cells[2].source += "  # edited"
+    nbformat.write(published, "notebooks/00_good.ipynb")
+    with pytest.raises(ValueError, match="edited after this run"):
+        publish("paper", [])
+
+    shutil.rmtree(project / "build")
+    assert (redraw() / "line.png").read_bytes() == (project / "figures" / "line.png").read_bytes()
+    assert not list(project.glob("build/**/*.csv"))
+
+
+def test_make_hands_a_path_over_as_typed(tmp_path):
+    (tmp_path / "show").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+    (tmp_path / "show").chmod(0o755)
+    path = """my "cats" & dog's $HOME $(shell exit 1) `pwd`"""
+    command = ["make", "-s", "reproduce", f"DATA={path}", f"PYTHON={tmp_path / 'show'}", "SETUP="]
+    assert subprocess.check_output(command, cwd=ROOT, text=True).splitlines()[-1] == f"--data={path}"
