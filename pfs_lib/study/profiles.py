@@ -18,6 +18,8 @@ class Profile:
     regularizations: tuple[float, ...]  # λ
     score_thresholds: tuple[float, ...]
     pixel_budgets: tuple[int, ...]
+    pool_epoch_cap: int  # on the epochs of PFSKAN-Pool's presets
+    pool_shares: tuple[float, ...]
 
 
 PROFILES = {
@@ -35,6 +37,8 @@ PROFILES = {
         regularizations=(0, 1e-5, 1e-4),
         score_thresholds=(0, 0.01, 0.02, 0.05),
         pixel_budgets=(40, 80, 122, 142, 200),
+        pool_epoch_cap=3,
+        pool_shares=(0.05, 0.3),
     ),
     "paper": Profile(
         datasets=("mnist", "fashion_mnist", "cifar10", "cifar100_10"),
@@ -50,5 +54,7 @@ PROFILES = {
         regularizations=(0, 1e-6, 1e-5, 1e-4, 1e-3),
         score_thresholds=(0, 0.0025, 0.005, 0.01, 0.02, 0.03, 0.05),
         pixel_budgets=(40, 60, 80, 100, 122, 142, 170, 200, 250),
+        pool_epoch_cap=100,
+        pool_shares=(0.03, 0.1, 0.3),
     ),
 }
