@@ -48,3 +48,29 @@ def selector_run(study: Study, name: str) -> Run:
     chosen = trials[results[results.accuracy >= results.accuracy.max() - 0.5]["λ"].idxmax()]
     data = study.load(name).subset(study.profile.selector_images, study.profile.test_images)
     return replace(chosen, data=data, recipe=replace(chosen.recipe, epochs=study.profile.selector_epochs, patience=2))
+
+
+def tuning_datasets(study: Study) -> list[Dataset]:
+    """Like `study.sweep_datasets`, but at the benchmarks' scale: the best settings depend on the number of steps."""
+    sizes = study.profile.train_images, study.profile.test_images
+    return [study.load(name).validation().subset(*sizes) for name in study.profile.sweep_datasets]
+
+
+def regularization_runs(study: Study, data: Dataset) -> list[Run]:
+    """PFSKAN (M) on one of `tuning_datasets`, at each of the profile's λ and seeds."""
+    model = "PFSKAN (M)"
+    features, recipe = paper_features(model, data), paper_recipe(study, model, data)
+    return [
+        Run(data, model, features, replace(recipe, regularization=weight), seed, tags={"λ": weight})
+        for weight in map(float, study.profile.regularizations)
+        for seed in study.profile.seeds
+    ]
+
+
+def benchmark_regularizations(study: Study) -> dict[int, float]:
+    """The λ of every KAN in PFSKANs Tables 4–7, by number of channels: the best on validation data, which may be 0."""
+    best = {}
+    for data in tuning_datasets(study):
+        accuracies = study.run(regularization_runs(study, data)).groupby("λ").accuracy.mean()
+        best[channel_count(data.image_shape)] = float(accuracies.idxmax())
+    return best
