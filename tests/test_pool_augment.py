@@ -38,5 +38,5 @@ def test_the_generator_decides():
 
 
 def test_a_shift_in_pixels_is_refused():
-    with pytest.raises(ValueError, match="shift between 0 and"):
+    with pytest.raises(ValueError, match="shift to be a number from 0"):
         Augment(shift=4)

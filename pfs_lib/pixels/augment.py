@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from pfs_lib.data.dataset import check_images
+from pfs_lib.pixels.base import check_number
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,7 @@ class Augment:
 
     def __post_init__(self) -> None:
         for name, limit in {"shift": 0.5, "rotation": 180, "shear": 45, "scale": 0.5}.items():
-            if not 0 <= getattr(self, name) <= limit:
-                raise ValueError(f"expected {name} between 0 and {limit}, got {getattr(self, name)}")
+            check_number(name, getattr(self, name), high=limit)
 
     def __call__(self, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         images = np.ascontiguousarray(check_images(images))

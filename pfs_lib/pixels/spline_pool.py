@@ -1,6 +1,6 @@
 """Order-free features from key pixels: a relative of histograms of oriented gradients (Dalal and Triggs, 2005)."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Integral
 from typing import Self
 
@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from pfs_lib.data.dataset import check_images
+from pfs_lib.pixels.base import Selector, check_number, select
 from pfs_lib.pixels.edges import EdgeFuseTrim
 from pfs_lib.pixels.pool_kernel import REACH, Plan, pool_votes
 from pfs_lib.threads import launch
@@ -80,7 +81,7 @@ class SplinePool(TransformerMixin, BaseEstimator):
 
     def __init__(
         self,
-        selector: Callable[[np.ndarray], np.ndarray] | None = None,
+        selector: Selector | None = None,
         cells: int = 6,
         directions: Mapping[str, int] | None = None,
     ) -> None:
@@ -88,7 +89,7 @@ class SplinePool(TransformerMixin, BaseEstimator):
         self.cells = cells
         self.directions = directions
 
-    def fit(self, images: np.ndarray, labels: object = None) -> Self:
+    def fit(self, images: np.ndarray, y: object = None) -> Self:
         images = _with_colour_axis(images)
         if not len(images):
             raise ValueError("Expected at least one image to fit on; received none.")
@@ -113,11 +114,7 @@ class SplinePool(TransformerMixin, BaseEstimator):
 
     def masks(self, images: np.ndarray) -> np.ndarray:
         """The key pixels: bool (N, H, W)."""
-        images = check_images(images)
-        masks = np.asarray((DEFAULT_SELECTOR if self.selector is None else self.selector)(images))
-        if masks.dtype != bool or masks.shape != images.shape[:3]:
-            raise ValueError(f"Expected bool masks of shape {images.shape[:3]}; received {masks.dtype} {masks.shape}.")
-        return masks
+        return select(DEFAULT_SELECTOR if self.selector is None else self.selector, check_images(images))
 
     def histograms(self, images: np.ndarray) -> np.ndarray:
         """The summed votes, before any scaling: (N, cells, cells, channels). Needs no fitting."""
@@ -168,8 +165,7 @@ class SplinePool(TransformerMixin, BaseEstimator):
     def _plan(self, images: np.ndarray) -> Plan:
         _, height, width, colours = images.shape
         directions = DEFAULT_DIRECTIONS if self.directions is None else self.directions
-        if not isinstance(self.cells, Integral) or self.cells < 3:
-            raise ValueError(f"Expected cells to be an integer of at least 3; received {self.cells!r}.")
+        check_number("cells", self.cells, low=3, whole=True)
         known = FIELDS if colours == 3 else GREY_FIELDS
         names = [name for name in known if name in directions]
         if not names or not all(k in FIELDS and isinstance(n, Integral) and n > 0 for k, n in directions.items()):
