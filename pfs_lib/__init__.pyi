@@ -1,3 +1,4 @@
+from .classifier.estimator import PFSKANClassifier as PFSKANClassifier
 from .data.dataset import Dataset as Dataset
 from .data.folders import load_image_folder as load_image_folder
 from .data.load import load_dataset as load_dataset

@@ -1,0 +1,54 @@
+"""Each key pixel's part in a prediction: integrated gradients (Sundararajan et al., 2017), passed on to the pixels."""
+
+from copy import copy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..pixels.controls import RandomPixels
+from ..pixels.pixel_list import PixelList
+from ..pixels.spline_pool import SplinePool
+
+STEPS = 16
+
+
+def explain_pixels(network: nn.Module, features: SplinePool | PixelList, images: np.ndarray) -> np.ndarray:
+    """(N, H, W). A map sums to the predicted class's score, less its score in an image with no key pixels."""
+    if not isinstance(features, SplinePool | PixelList):
+        raise ValueError(f"explain needs SplinePool or PixelList features; received {type(features).__name__}.")
+    blank = copy(features).set_params(selector=RandomPixels(share=0)).transform(images[:1])
+    weights = _integrated_gradients(network, blank, features.transform(images))
+    if isinstance(features, SplinePool):
+        return features.attribute(images, weights)
+    maps = np.zeros(images.shape[:3], np.float32)
+    for image, row, out in zip(images, weights, maps, strict=True):
+        _place_list(features, image, row, out)
+    return maps
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def _integrated_gradients(network: nn.Module, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    origin, path = torch.from_numpy(start), torch.from_numpy(end - start)
+    predicted = network(torch.from_numpy(end)).argmax(1, keepdim=True)
+    total = torch.zeros_like(path)
+    for step in range(STEPS):
+        point = (origin + (step + 0.5) / STEPS * path).requires_grad_()
+        total += torch.autograd.grad(_score(network(point), predicted).sum(), point)[0]
+    return (path * total / STEPS).numpy()
+
+
+def _score(logits: Tensor, chosen: Tensor) -> Tensor:
+    """The log-odds of the chosen classes, which unlike their probabilities never level off."""
+    return logits.gather(1, chosen)[:, 0] - logits.scatter(1, chosen, -torch.inf).logsumexp(1)
+
+
+def _place_list(features: PixelList, image: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    """The list is drawn from a rescaled image, so each entry's weight goes to the key pixel nearest to it."""
+    steps = features.steps(image)
+    if len(steps.points):
+        keys = np.argwhere(steps.mask)
+        places = (steps.points + 0.5) * steps.mask.shape / steps.rescaled_mask.shape - 0.5
+        nearest = keys[np.square(places[:, None] - keys).sum(2).argmin(1)]
+        np.add.at(out, tuple(nearest.T), weights.reshape(features.n_pixels, -1).sum(1)[: len(nearest)])
