@@ -22,7 +22,7 @@ MODULES = torch numba sklearn pandas seaborn tqdm lazy_loader
 ifneq ($(MAKECMDGOALS),bench)
 MODULES += cv2 kan yaml mlxtend pooch safetensors cloudpickle papermill jupyterlab ipywidgets
 endif
-MODULES += $(if $(filter test lint,$(MAKECMDGOALS)),nbval ruff mypy hypothesis distributed) $(if $(SCHEDULER),distributed)
+MODULES += $(if $(filter test lint,$(MAKECMDGOALS)),nbval ruff mypy hatchling hypothesis distributed) $(if $(SCHEDULER),distributed)
 ACTIVE := $(if $(VIRTUAL_ENV)$(CONDA_PREFIX),$(shell python -c \
 	"import sys, importlib.util as u; all(map(u.find_spec, sys.argv[1:])) and print('yes')" $(MODULES)))
 PYTHON = $(if $(ACTIVE),python,.venv/bin/python)

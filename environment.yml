@@ -7,6 +7,7 @@ dependencies:
   - pytorch-cpu>=2.13  # for CUDA: pytorch-gpu
   - cloudpickle>=3
   - distributed>=2025.1
+  - hatchling>=1.27
   - hypothesis>=6.100
   - ipywidgets>=8.1
   - joblib>=1.4

@@ -15,8 +15,8 @@ Taps = tuple[int, ...]
 BLOCK = 16
 
 # These allocate nothing, so they can do without reference counts, which are atomic and would dominate.
-inlined = njit(_nrt=False, forceinline=True, error_model="numpy")  # type: ignore[call-overload]
-serial = njit(_nrt=False, error_model="numpy")  # type: ignore[call-overload]
+inlined = njit(_nrt=False, forceinline=True, error_model="numpy")
+serial = njit(_nrt=False, error_model="numpy")
 threaded = njit(parallel=True, nogil=True, cache=True)
 
 

@@ -1,5 +1,6 @@
 """Sends float32 CPU work to the kernels, and everything else to the plain formulas that they are tested against."""
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -62,26 +63,24 @@ def _arrays(*tensors: Tensor) -> list[np.ndarray]:
     return [tensor.contiguous().numpy() for tensor in tensors]
 
 
+@cache
 def _strip(n_out: int) -> tuple[int, ...]:
-    return (0,) * (1 if n_out <= 16 else 2 if n_out <= 32 else 4)
+    """Outputs go in equal strips of at most 64 lanes: wider ones would push the table out of the first-level cache."""
+    return (0,) * math.ceil(n_out / 16 / math.ceil(n_out / 64))
 
 
-def _cost_ns(x: Tensor, n_out: int) -> float:
+def _cost_ns(x: np.ndarray, n_out: int) -> float:
     return (len(x) + 4) * x.shape[1] * (1 + n_out / 16)
 
 
-def _kernel_reduce_edges(mode: int, polynomials: Polynomials, x: Tensor, grid: Tensor, *weights: Tensor) -> Tensor:
-    arrays = _arrays(x, grid, *weights)
-    n_in, _, n_out = arrays[2].shape
+def _kernel_reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) -> Tensor:
+    x, grid, coefficients, spline_weight, base_weight = arrays = _arrays(*tensors)
+    (n_in, _, n_out), (powers, taps) = coefficients.shape, _constants(polynomials)
     # The kernels check no bounds, and anyone can assign to a layer's parameters.
-    if (arrays[0].shape[1], arrays[1].shape, arrays[3].shape, arrays[4].shape) != (
-        n_in,
-        (2, n_in),
-        *[(n_in, n_out)] * 2,
-    ):
+    if not (grid.shape == (2, x.shape[1]) == (2, n_in) and spline_weight.shape == base_weight.shape == (n_in, n_out)):
         raise ValueError(f"the shapes of input, grid and weights do not fit together: {[a.shape for a in arrays]}")
-    arguments = (mode, *arrays, *_constants(polynomials), _strip(n_out))
-    return torch.from_numpy(launch(edge_kernels.forward, _cost_ns(x, n_out), *arguments))
+    layer = grid, powers, coefficients, spline_weight, base_weight
+    return torch.from_numpy(launch(edge_kernels.forward, _cost_ns(x, n_out), mode, x, layer, taps, _strip(n_out)))
 
 
 def _differentiable_gradients(formula: Callable[..., Tensor], inputs: tuple[Tensor, ...], upstream: Tensor) -> Any:
@@ -98,15 +97,14 @@ class _ReduceEdges(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        x, _, *weights = tensors = ctx.saved_tensors
         if torch.is_grad_enabled():
             formula = partial(plain_reduce_edges, ctx.mode, ctx.polynomials)
-            return None, None, *_differentiable_gradients(formula, tensors, upstream)
-        n_out, (polynomials, taps) = upstream.shape[1], _constants(ctx.polynomials)
-        shapes = (x.shape if ctx.needs_input_grad[2] else (0, 0), *(weight.shape for weight in weights))
-        grads = [np.empty(shape, np.float32) for shape in shapes]
-        arguments = (ctx.mode, *_arrays(upstream, *tensors), polynomials, *grads, taps, _strip(n_out))
-        launch(edge_kernels.backward, 2 * _cost_ns(x, n_out), *arguments)
+            return None, None, *_differentiable_gradients(formula, ctx.saved_tensors, upstream)
+        grad, x, grid, *weights = _arrays(upstream, *ctx.saved_tensors)
+        n_out, (powers, taps) = grad.shape[1], _constants(ctx.polynomials)
+        grads = np.empty(x.shape if ctx.needs_input_grad[2] else (0, 0), np.float32), *map(np.empty_like, weights)
+        layer = grid, powers, *weights
+        launch(edge_kernels.backward, 2 * _cost_ns(x, n_out), ctx.mode, x, layer, grad, grads, taps, _strip(n_out))
         grad_x, *grad_weights = map(torch.from_numpy, grads)
         return None, None, grad_x if ctx.needs_input_grad[2] else None, None, *grad_weights
 

@@ -137,18 +137,12 @@ def _summed(copies: Array) -> Array:
 
 
 @threaded
-def forward(
-    parts: int, mode: int, x: Array, grid: Array, coefficients: Array, spline_weight: Array, base_weight: Array,
-    polynomials: Array, taps: Taps, strip: Taps,
-) -> Array:  # fmt: skip
-    out = _zeroed_output(parts, mode, x, coefficients.shape[2])
+def forward(parts: int, mode: int, x: Array, layer: Layer, taps: Taps, strip: Taps) -> Array:
+    out = _zeroed_output(parts, mode, x, layer[2].shape[2])
     if parts == 1:
-        _forward_part(
-            np.intp(0), parts, mode, x, (grid, polynomials, coefficients, spline_weight, base_weight), out, taps, strip
-        )
+        _forward_part(np.intp(0), parts, mode, x, layer, out, taps, strip)
     else:
         for part in prange(parts):
-            layer = (grid, polynomials, coefficients, spline_weight, base_weight)
             _forward_part(np.intp(part), parts, mode, x, layer, out, taps, strip)
     return _summed(out)
 
@@ -206,7 +200,7 @@ def _backward(
                 base = column * BLOCK * height
                 if grad_x.size or mode == NORMS:
                     _fold(layer, rows, first, count, column, cells, table, taps, strip)
-                elif mode == OUTPUTS:  # a first layer, where most of the time goes
+                else:  # a first layer, where most of the time goes
                     for row in rows:
                         grad = load_first(upstream, row * n_out + column, n_out - column, zero)
                         for lane in range(count):
@@ -242,34 +236,11 @@ def _backward_part(
 
 @threaded
 def backward(
-    parts: int, mode: int, upstream: Array, x: Array, grid: Array, coefficients: Array, spline_weight: Array,
-    base_weight: Array, polynomials: Array, grad_x: Array, grad_coefficients: Array, grad_spline: Array,
-    grad_base: Array, taps: Taps, strip: Taps,
-) -> None:  # fmt: skip
-    """Fill the gradients of `forward`. An empty `grad_x` is skipped."""
+    parts: int, mode: int, x: Array, layer: Layer, upstream: Array, grads: Layer, taps: Taps, strip: Taps
+) -> None:
+    """Fill `grads`: those of x, which is skipped if empty, and of the three weights."""
     if parts == 1:
-        layer = (grid, polynomials, coefficients, spline_weight, base_weight)
-        _backward_part(
-            np.intp(0),
-            parts,
-            mode,
-            x,
-            layer,
-            upstream,
-            (grad_x, grad_coefficients, grad_spline, grad_base),
-            taps,
-            strip,
-        )
+        _backward_part(np.intp(0), parts, mode, x, layer, upstream, grads, taps, strip)
     else:
         for part in prange(parts):
-            _backward_part(
-                np.intp(part),
-                parts,
-                mode,
-                x,
-                (grid, polynomials, coefficients, spline_weight, base_weight),
-                upstream,
-                (grad_x, grad_coefficients, grad_spline, grad_base),
-                taps,
-                strip,
-            )
+            _backward_part(np.intp(part), parts, mode, x, layer, upstream, grads, taps, strip)

@@ -43,7 +43,8 @@ def reproduce(profile: str, data: str, prefixes: Sequence[str]) -> Path:
 
 def redraw() -> Path:
     """Runs only the `chart` cells whose tables are committed, in one kernel. Returns the figures' folder."""
-    tables, cells = project_folder() / "figures" / "tables", []
+    tables = project_folder() / "figures" / "tables"
+    cells: list[nbformat.NotebookNode] = []
     for source in find_notebooks(project_folder() / "notebooks", ()):
         notebook = nbformat.read(source, 4)
         charts = [

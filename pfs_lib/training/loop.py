@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -80,7 +80,8 @@ def fit(
 
 def _views(features: Features, images: np.ndarray, recipe: Recipe, seed: int, device: torch.device) -> Iterator[Tensor]:
     """Each epoch's inputs, whole and on the device."""
-    rng, stored = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    stored: list[Tensor] = []
     n_stored = recipe.views if recipe.augment else 1
     while n_stored is None or len(stored) < n_stored:
         view = torch.as_tensor(
@@ -117,7 +118,8 @@ class _Trainer:
     def epoch(self, inputs: Tensor, batches: tuple[Tensor, ...]) -> float:
         """Returns the mean loss."""
         recipe, losses, parameters = self.recipe, [], list(self.model.train().parameters())
-        with layer_inputs(self.model) if recipe.regularization or self.following else nullcontext({}) as seen:
+        with ExitStack() as hooks:
+            seen = hooks.enter_context(layer_inputs(self.model)) if recipe.regularization or self.following else {}
             for batch in batches:
                 loss = functional.cross_entropy(
                     self.model(inputs.index_select(0, batch)),

@@ -1,0 +1,176 @@
+"""The work that `make bench` measures. Each function yields rows of the table."""
+
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.util import find_spec
+from itertools import product
+from statistics import median
+
+import numpy as np
+import torch
+from sklearn.preprocessing import FunctionTransformer
+from torch import Tensor, nn
+from torch.nn import functional
+
+import pfs_lib
+from pfs_lib.training.loop import fit
+from pfs_lib.training.recipe import Recipe
+
+from . import peers
+from .timing import Work, fastest, race
+
+Rows = Iterator[dict[str, object]]
+WIDTHS = ([244, 24, 10], [852, 42, 10], [1568, 128, 10], [6144, 128, 10])
+
+
+def _compare(case: str, rivals: dict[str, Work], device: torch.device, inkan: dict[str, Work] | None = None) -> Rows:
+    chosen = {}
+    if inkan:
+        chosen["inkan"], rivals["inkan"] = fastest(inkan, device)
+    for name, seconds in race(rivals, device).items():
+        yield {"case": case, "who": name, "settings": chosen.get(name, ""), "value": seconds, "unit": "s"}
+
+
+def _bind(models: dict[str, nn.Module], use: Callable[..., object], x: Tensor) -> dict[str, Work]:
+    return {name: partial(use, model.to(x.device), x) for name, model in models.items()}
+
+
+def _step(model: nn.Module, x: Tensor) -> None:
+    model.zero_grad()
+    x.grad = None
+    model(x).square().mean().backward()
+
+
+@torch.no_grad()
+def _infer(model: nn.Module, x: Tensor) -> None:
+    model(x)
+
+
+def _uniform(*shape: int, device: torch.device) -> Tensor:
+    return 2 * torch.rand(shape, device=device) - 1
+
+
+def training_step(device: torch.device) -> Rows:
+    for widths, rows, grid in product(WIDTHS, (64, 1024), (5, 10, 20)):
+        x = _uniform(rows, widths[0], device=device)
+        models = {"ours": pfs_lib.KAN(widths, grid)} | peers.pykan(widths, grid)
+        if "pykan" in models:
+            models["pykan"].to(device)
+        case = f"{'→'.join(map(str, widths))}, batch {rows}, grid {grid}"
+        yield from _compare(
+            case, _bind(models, _step, x), device, _bind(peers.inkan_settings(widths, grid, rows), _step, x)
+        )
+
+
+def inference(device: torch.device) -> Rows:
+    for rows, widths in product((1, 10_000), WIDTHS):
+        x = _uniform(rows, widths[0], device=device)
+        ours, inkan = (
+            _bind(models, _infer, x)
+            for models in ({"ours": pfs_lib.KAN(widths)}, peers.inkan_settings(widths, 5, rows))
+        )
+        yield from _compare(f"{'→'.join(map(str, widths))}, batch {rows:,}", ours, device, inkan)
+
+
+def _our_loop(model: nn.Module, x: Tensor) -> None:
+    fit(model, FunctionTransformer(), x, np.arange(len(x)) % 10, Recipe(1), device=x.device, progress=False)
+
+
+def _plain_loop(model: nn.Module, x: Tensor) -> None:
+    labels, optimizer = torch.arange(len(x), device=x.device) % 10, torch.optim.AdamW(model.parameters(), fused=True)
+    for batch in torch.randperm(len(x), device=x.device).split(64):
+        optimizer.zero_grad()
+        functional.cross_entropy(model(x[batch]), labels[batch]).backward()
+        optimizer.step()
+
+
+def pfskan_epoch(device: torch.device) -> Rows:
+    x = _uniform(60_000, 244, device=device)
+    ours = _bind({"ours": pfs_lib.build_model("PFSKAN (M)")}, _our_loop, x)
+    inkan = _bind(peers.inkan_settings([244, 24, 10], 5, 64), _plain_loop, x)
+    yield from _compare("60,000 rows, batch 64", ours, device, inkan)
+
+
+def convolution_step(device: torch.device) -> Rows:
+    for channels, kernels, side in ((1, 5, 28), (5, 5, 13), (16, 32, 16)):
+        # Only a first layer, which reads the image, can do without its input's gradient.
+        x = _uniform(64, channels, side, side, device=device).requires_grad_(channels > 1)
+        model = nn.Sequential(pfs_lib.KANConv2d(channels, kernels, 3))
+        rivals = _bind({"ours": model} | peers.convkan(model), _step, x)
+        yield from _compare(f"{channels}→{kernels} at {side}², batch 64", rivals, device)
+
+
+def kkan_epoch(device: torch.device) -> Rows:
+    model, x = pfs_lib.build_model("KKAN (Small)"), _uniform(6000, 1, 28, 28, device=device)
+    yield from _compare("6,000 images, batch 64", _bind({"ours": model} | peers.convkan(model), _our_loop, x), device)
+
+
+def _tiled(dataset: str, count: int) -> np.ndarray:
+    images = pfs_lib.load_dataset(dataset).train_images
+    return np.resize(images, (count, *images.shape[1:]))
+
+
+def extraction(device: torch.device) -> Rows:
+    if device.type != "cpu" or not find_spec("cv2"):
+        return
+    from .opencv_loop import extract
+
+    for kind, dataset, budget in (("grey", "mnist_sample", 122), ("colour", "colour_sample", 142)):
+        images = _tiled(dataset, 60_000)
+        rivals = {
+            "ours": partial(pfs_lib.PixelList(budget).fit_transform, images),
+            "OpenCV loop": partial(extract, images, budget),
+        }
+        np.testing.assert_array_equal(*(work() for work in rivals.values()))
+        yield from _compare(f"60,000 {kind} images", rivals, device)
+
+
+def _alone(setup: str, work: str) -> tuple[float, float]:
+    """Seconds, and peak gigabytes over what `setup` leaves in memory, in a fresh process on Linux."""
+    code = f"""
+import time, torch
+{setup}
+def gigabytes(field): return int(open("/proc/self/status").read().split(field)[1].split()[0]) * 1024 / 1e9
+open("/proc/self/clear_refs", "w").write("5")  # forgets the peak so far
+before, start = gigabytes("VmRSS:"), time.perf_counter()
+{work}
+print(time.perf_counter() - start, gigabytes("VmHWM:") - before)"""
+    seconds, gigabytes = subprocess.check_output([sys.executable, "-c", code]).split()
+    return float(seconds), float(gigabytes)
+
+
+def budgets(device: torch.device) -> Rows:
+    if device.type != "cpu" or sys.platform != "linux" or not find_spec("cv2"):
+        return
+    scores = _alone(
+        "import pfs_lib; from benchmarks.cases import _tiled; images = _tiled('colour_sample', 50_000)",
+        "pfs_lib.contribution_scores(pfs_lib.KAN([6144, 128, 10]), images)",
+    )
+    step = _alone(
+        "import pfs_lib; x = torch.rand(36_864, 784)", "pfs_lib.KANLinear(784, 64)(x).square().mean().backward()"
+    )
+    first_use = "import pfs_lib; pfs_lib.KAN([244, 24, 10])(torch.rand(64, 244)).sum().backward()"
+    measured = {
+        ("Contribution scores, 50,000 colour images", "s"): scores[0],
+        ("Contribution scores, peak memory over the data", "GB"): scores[1],
+        ("`KANLinear(784, 64)` step on 36,864 rows, peak memory over the input", "GB"): step[1],
+        ("`import pfs_lib` after `import torch`", "s"): median(_alone("", "import pfs_lib")[0] for _ in range(3)),
+        ("The same, and a first training step in that process", "s"): median(
+            _alone("", first_use)[0] for _ in range(3)
+        ),
+    }
+    for (case, unit), value in measured.items():
+        yield {"case": case, "who": "ours", "settings": "", "value": value, "unit": unit}
+
+
+CASES = {
+    "KAN forward + backward": training_step,
+    "KAN inference": inference,
+    "PFSKAN (M) epoch": pfskan_epoch,
+    "KANConv2d forward + backward": convolution_step,
+    "KKAN (Small), a tenth of an epoch": kkan_epoch,
+    "EdgeFuseTrim + PixelList": extraction,
+    "Budgets": budgets,
+}
