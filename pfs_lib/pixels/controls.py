@@ -43,6 +43,21 @@ class RandomPixels:
         return _scatter(height * width, counts, image_seeds(images, self.seed)).reshape(n, height, width)
 
 
+@dataclass(frozen=True)
+class FixedPixels:
+    """One random choice of a `share` of the positions, the same in every image."""
+
+    share: float
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        RandomPixels(self.share, seed=self.seed)  # checks both settings
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        n, height, width = check_images(images).shape[:3]
+        return RandomPixels(self.share, seed=self.seed)(np.zeros((1, height, width), np.uint8)).repeat(n, 0)
+
+
 @njit(nogil=True, cache=True)
 def _scatter(size: int, counts: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     masks = np.empty((len(counts), size), np.bool_)
