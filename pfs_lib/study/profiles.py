@@ -18,6 +18,7 @@ class Profile:
     regularizations: tuple[float, ...]  # λ
     score_thresholds: tuple[float, ...]
     pixel_budgets: tuple[int, ...]
+    sparsities: tuple[float, ...]  # λ again, up to a weight that switches edges off
     pool_epoch_cap: int  # on the epochs of PFSKAN-Pool's presets
     pool_shares: tuple[float, ...]
 
@@ -37,6 +38,7 @@ PROFILES = {
         regularizations=(0, 1e-5, 1e-4),
         score_thresholds=(0, 0.01, 0.02, 0.05),
         pixel_budgets=(40, 80, 122, 142, 200),
+        sparsities=(0, 1e-2),
         pool_epoch_cap=3,
         pool_shares=(0.05, 0.3),
     ),
@@ -54,6 +56,7 @@ PROFILES = {
         regularizations=(0, 1e-6, 1e-5, 1e-4, 1e-3),
         score_thresholds=(0, 0.0025, 0.005, 0.01, 0.02, 0.03, 0.05),
         pixel_budgets=(40, 60, 80, 100, 122, 142, 170, 200, 250),
+        sparsities=(0, 1e-4, 1e-3, 3e-3, 1e-2),
         pool_epoch_cap=100,
         pool_shares=(0.03, 0.1, 0.3),
     ),
