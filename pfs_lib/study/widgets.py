@@ -16,7 +16,7 @@ from ..pixels.pixel_list import PixelList
 from ..pixels.scores import ScoreThreshold, contribution_scores
 from .overlays import COLOURS, draw_panels, heat_map, overlay, to_rgb
 
-PANEL_SIDE = 160  # screen pixels
+PANEL_SIDE = 128  # screen pixels
 
 
 class Explorer(widgets.VBox):
@@ -41,7 +41,7 @@ class Explorer(widgets.VBox):
                 "pixel budget": widgets.IntSlider(budget, 1, 400),
             }
         for name, slider in self.sliders.items():
-            slider.description, slider.style.description_width, slider.layout.width = name, "110px", "420px"
+            slider.description, slider.style.description_width, slider.layout.width = name, "125px", "420px"
             slider.observe(self._redraw, "value")
         self.cells = [
             (widgets.Label(), widgets.Image(format="png", layout={"align_self": "flex-start"})) for _ in self.panels()
