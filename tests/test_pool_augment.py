@@ -30,6 +30,12 @@ def test_rotation_turns_about_the_centre_within_its_limit():
     assert 28 < abs(np.degrees(np.arctan2(y, x))).max() < 30.5
 
 
+def test_chance_leaves_the_rest_untouched():
+    images = np.random.default_rng(0).integers(0, 256, (1000, 12, 12), np.uint8)
+    moved = Augment(rotation=90, chance=0.3)(images, np.random.default_rng(0))
+    assert (moved != images).any(axis=(1, 2)).mean() == pytest.approx(0.3, abs=0.05)
+
+
 def test_the_generator_decides():
     images = np.random.default_rng(0).integers(0, 256, (4, 12, 12), np.uint8)
     first, again, other = (Augment(0.1, 10, 10, 0.1)(images, np.random.default_rng(seed)) for seed in (1, 1, 2))

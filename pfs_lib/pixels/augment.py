@@ -15,7 +15,7 @@ class Augment:
 
     `shift` is a share of each side, rounded to whole pixels so that it blurs nothing. `rotation` and `shear` are in
     degrees. `scale` stretches each axis by up to that share. `flip` mirrors half of the images left to right.
-    Whatever comes into view repeats the image's border.
+    Each image is moved with probability `chance`. Whatever comes into view repeats the image's border.
     """
 
     shift: float = 0.0
@@ -23,9 +23,10 @@ class Augment:
     shear: float = 0.0
     scale: float = 0.0
     flip: bool = False
+    chance: float = 1.0
 
     def __post_init__(self) -> None:
-        for name, limit in {"shift": 0.5, "rotation": 180, "shear": 45, "scale": 0.5}.items():
+        for name, limit in {"shift": 0.5, "rotation": 180, "shear": 45, "scale": 0.5, "chance": 1}.items():
             check_number(name, getattr(self, name), high=limit)
 
     def __call__(self, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -46,4 +47,5 @@ class Augment:
             linear[:, :, 0] *= rng.choice([-1, 1], (n, 1))
         reach, centre = np.rint(self.shift * size).astype(int), (size - 1) / 2
         offset = centre - linear @ centre + rng.integers(-reach, reach + 1, (n, 2))
-        return np.concatenate([linear, offset[:, :, None]], axis=2)
+        moves = np.concatenate([linear, offset[:, :, None]], axis=2)
+        return np.where(rng.random((n, 1, 1)) < self.chance, moves, np.eye(2, 3))
