@@ -28,7 +28,7 @@ def fastest(settings: dict[str, Work], device: torch.device) -> tuple[str, Work]
     for name, work in settings.items():
         work()
         seconds[name] = turn(work, device)
-        if seconds[name] < 1.5 * min(seconds.values()):
+        if seconds[name] < min(SLOW_S, 1.5 * min(seconds.values())):
             seconds[name] = min(seconds[name], turn(work, device), turn(work, device))
     best = min(seconds, key=seconds.__getitem__)
     return best, settings[best]

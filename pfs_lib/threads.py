@@ -8,7 +8,7 @@ from typing import Any
 import numba
 import torch
 
-SERIAL_BELOW_NS = 20_000  # waking a second thread costs about as much as it saves
+SERIAL_BELOW_NS = 6_000  # handing work to a second thread costs about as much as it saves
 
 _torch_threads = torch.get_num_threads()
 _pool_size = numba.get_num_threads()  # starts numba's pool, which resets the OpenMP thread count

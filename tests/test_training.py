@@ -12,6 +12,7 @@ from torch.testing import assert_close
 from pfs_lib import KAN
 from pfs_lib.training import loop
 from pfs_lib.training.evaluation import metrics, predict_logits
+from pfs_lib.training.optimizer import LeanAdamW
 from pfs_lib.training.recipe import Recipe
 
 X = np.random.default_rng(0).uniform(-1, 1, (193, 4)).astype(np.float32)
@@ -46,6 +47,24 @@ def test_a_kan_learns_what_a_line_cannot(schedule):
     assert history.curve[-1]["accuracy"] > 90
     assert history.curve[-1]["train_loss"] < history.curve[0]["train_loss"]
     assert 0 < history.extract_s < history.train_s
+
+
+def test_the_lean_step_gives_adamws_bits_through_a_refinement():
+    nets = [KAN([4, 3, 2])]
+    nets[0].layers[1].base_weight.requires_grad = False
+    nets.append(copy.deepcopy(nets[0]))
+    lean, plain = (
+        LeanAdamW(nets[0].parameters(), 0.01, 0.1),
+        torch.optim.AdamW(nets[1].parameters(), 0.01, weight_decay=0.1, fused=True),
+    )
+    for grid_size in (5, 5, 10, 10):
+        for net, optimizer in zip(nets, (lean, plain), strict=True):
+            net.refine(grid_size, optimizer)
+            net(torch.from_numpy(X)).square().mean().backward()
+        lean.step_and_clear()
+        plain.step()
+        plain.zero_grad()
+    assert_close(nets[0].state_dict(), nets[1].state_dict(), rtol=0, atol=0)
 
 
 def test_the_seed_alone_decides_and_monitoring_changes_nothing():

@@ -1,6 +1,5 @@
 """Sends float32 CPU work to the kernels, and everything else to the plain formulas that they are tested against."""
 
-import math
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -49,9 +48,10 @@ def plain_reduce_edges(mode: int, polynomials: Polynomials, x: Tensor, grid: Ten
 
 
 def _kernels_apply(*tensors: Tensor) -> bool:
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
-        return False
-    return all(tensor.dtype is torch.float32 and tensor.is_cpu for tensor in tensors)
+    for tensor in tensors:
+        if tensor.dtype is not torch.float32 or not tensor.is_cpu:
+            return False
+    return not (torch.compiler.is_compiling() or torch._C._is_tracing() or torch._C._are_functorch_transforms_active())
 
 
 @cache
@@ -63,10 +63,9 @@ def _arrays(*tensors: Tensor) -> list[np.ndarray]:
     return [tensor.contiguous().numpy() for tensor in tensors]
 
 
-@cache
 def _strip(n_out: int) -> tuple[int, ...]:
-    """Outputs go in equal strips of at most 64 lanes: wider ones would push the table out of the first-level cache."""
-    return (0,) * math.ceil(n_out / 16 / math.ceil(n_out / 64))
+    """Wider strips would push the table out of the first-level cache, and LLVM handles 48 lanes badly."""
+    return (0,) * (1 if n_out <= 16 else 2 if n_out <= 32 else 4)
 
 
 def _cost_ns(x: np.ndarray, n_out: int) -> float:

@@ -17,6 +17,7 @@ from ..kan.layer import Device, SplineLayer
 from ..kan.recording import layer_inputs
 from .devices import choose_device, clock, seeded
 from .evaluation import predict_logits
+from .optimizer import LeanAdamW
 from .recipe import Recipe
 
 
@@ -74,7 +75,7 @@ def fit(
             epochs.set_postfix(loss=row["train_loss"], refresh=False)
             if recipe.patience and epoch - max(history.curve, key=lambda r: r["accuracy"])["epoch"] >= recipe.patience:
                 break
-    model.eval().zero_grad()
+    model.eval()
     return history
 
 
@@ -99,9 +100,8 @@ class _Trainer:
 
     def __init__(self, model: nn.Module, recipe: Recipe, targets: Tensor, steps: int) -> None:
         self.model, self.recipe, self.targets, self.steps_done = model, recipe, targets, 0
-        self.optimizer = torch.optim.AdamW(
-            model.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
-        )
+        self.optimizer = LeanAdamW(model.parameters(), recipe.learning_rate, recipe.weight_decay)
+        self.optimizer.zero_grad()
         self.schedule = (
             lr_scheduler.OneCycleLR(self.optimizer, recipe.learning_rate, total_steps=recipe.epochs * steps)
             if recipe.schedule == "one_cycle"
@@ -117,7 +117,8 @@ class _Trainer:
 
     def epoch(self, inputs: Tensor, batches: tuple[Tensor, ...]) -> float:
         """Returns the mean loss."""
-        recipe, losses, parameters = self.recipe, [], list(self.model.train().parameters())
+        recipe, losses = self.recipe, []
+        self.model.train()
         with ExitStack() as hooks:
             seen = hooks.enter_context(layer_inputs(self.model)) if recipe.regularization or self.following else {}
             for batch in batches:
@@ -130,10 +131,8 @@ class _Trainer:
                 if recipe.regularization:
                     terms = (layer.regularization_loss(x[: recipe.regularization_rows]) for layer, x in seen.items())
                     loss = loss + recipe.regularization * sum(terms)
-                for parameter in parameters:
-                    parameter.grad = None
                 loss.backward()
-                self.optimizer.step()
+                self.optimizer.step_and_clear()
                 losses.append(loss.detach())
                 if recipe.schedule == "one_cycle":
                     self.schedule.step()
