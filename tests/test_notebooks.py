@@ -92,6 +92,22 @@ def test_finished_steps_are_published_and_their_charts_redrawn(project):
     assert not list(project.glob("build/**/*.csv"))
 
 
+def test_timings_are_published_into_the_docs(project):
+    with pytest.raises(FileNotFoundError, match="nothing is finished"):
+        publish("paper", [])
+    files = {
+        "build/benchmarks/speed_cpu.md": "| new |\n",
+        "build/benchmarks/speed_cpu.csv": "a\n",
+        "docs/performance.md": "before\n<!-- speed_cpu -->\n| old |\n<!-- speed_cpu -->\nafter\n",
+    }
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    publish("paper", [])
+    assert Path("docs/performance.md").read_text() == files["docs/performance.md"].replace("old", "new")
+    assert Path("figures/tables/speed_cpu.csv").read_text() == "a\n"
+
+
 def test_make_hands_a_path_over_as_typed(tmp_path):
     (tmp_path / "show").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
     (tmp_path / "show").chmod(0o755)

@@ -17,7 +17,7 @@ from .provenance import write_provenance
 def find_notebooks(folder: Path, prefixes: Sequence[str]) -> list[Path]:
     """The numbered notebooks whose names begin with one of `prefixes`, or all of them."""
     paths = sorted(folder.glob("[0-9][0-9]_*.ipynb"))
-    if unknown := [prefix for prefix in prefixes or [""] if not any(path.name.startswith(prefix) for path in paths)]:
+    if unknown := [prefix for prefix in prefixes if not any(path.name.startswith(prefix) for path in paths)]:
         raise FileNotFoundError(f"{folder} has no numbered notebook whose name begins with {unknown[0]!r}")
     return [path for path in paths if path.name.startswith(tuple(prefixes) or "")]
 

@@ -8,13 +8,13 @@ import nbformat
 
 from ..files import replacing
 from .notebooks import find_notebooks
-from .places import output_folder, project_folder
+from .places import build_folder, output_folder, project_folder
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def publish(profile: str, prefixes: Sequence[str]) -> list[Path]:
-    """Publishes executed notebooks and, from the paper profile only, their figures and tables."""
+    """Publishes executed notebooks and, from the paper profile only, their figures and tables, and the timings."""
     project, folder = project_folder(), output_folder(profile)
     finished = {
         project / "notebooks" / path.name: _cleaned(path) for path in find_notebooks(folder / "notebooks", prefixes)
@@ -29,10 +29,28 @@ def publish(profile: str, prefixes: Sequence[str]) -> list[Path]:
             (folder / "notebooks" / f"{target.stem}.outputs").read_text().splitlines() if profile == "paper" else []
         )
         for output in outputs:
-            copy = project / "figures" / output.removeprefix("figures/")
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(folder / output, copy)
-    return list(finished)
+            _copy_result(folder / output)
+    timings = sorted(build_folder().glob("benchmarks/*.*")) if profile == "paper" and not prefixes else []
+    if not finished and not timings:
+        raise FileNotFoundError(f"nothing is finished in {folder}: run `make reproduce PROFILE={profile}` first")
+    return [*finished, *(_fill_docs(path) if path.suffix == ".md" else _copy_result(path) for path in timings)]
+
+
+def _copy_result(source: Path) -> Path:
+    target = project_folder() / ("figures" if source.suffix == ".png" else "figures/tables") / source.name
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return shutil.copyfile(source, target)
+
+
+def _fill_docs(table: Path) -> Path:
+    """Puts a Markdown table between its two markers on the performance page."""
+    page, marker = project_folder() / "docs" / "performance.md", f"<!-- {table.stem} -->\n"
+    parts = page.read_text(encoding="utf-8").split(marker)
+    if len(parts) != 3:
+        raise ValueError(f"{page} needs the line {marker.strip()} twice, around the place for {table.name}")
+    with replacing(page) as path:
+        path.write_text(marker.join([parts[0], table.read_text(encoding="utf-8"), parts[2]]), encoding="utf-8")
+    return page
 
 
 def _cleaned(path: Path) -> nbformat.NotebookNode:
