@@ -19,7 +19,7 @@ EPOCHS = {"(M)": 50, "(L)": 150}  # PFSKANs Tables 5 and 7; the other models hav
 def paper_features(model: str, data: Dataset, **settings: Any) -> BaseEstimator:
     """The pixel list at the published budget for PFSKAN and PFSMLP, with any `settings`; raw pixels for the rest."""
     if reads_pixel_list(model):
-        return PixelList(**{"n_pixels": PIXEL_BUDGET[channel_count(data.image_shape)]} | settings)
+        return PixelList(PIXEL_BUDGET[channel_count(data.image_shape)]).set_params(**settings)
     return RawPixels()
 
 
