@@ -10,7 +10,8 @@ from ..pixels.edges import EdgeFuseTrim
 from ..pixels.spline_pool import SplinePool
 from ..training.recipe import Recipe
 
-AUGMENT = Augment(shift=0.07, rotation=12, shear=10, scale=0.12)  # no flip: a mirrored b is a d
+# No flip: a mirrored b is a d. Warping blurs, so half of the images stay as sharp as those to be predicted.
+AUGMENT = Augment(shift=0.05, rotation=10, shear=8, scale=0.1, chance=0.5)
 DROPOUT = 0.1
 
 
@@ -34,19 +35,12 @@ def default_features() -> SplinePool:
 
 def default_recipe(n_images: int, epochs: int | None, augment: Augment | None, balanced: bool) -> Recipe:
     """Small sets get more epochs and smaller batches, so that they too see enough steps."""
-
-    def augment_half(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        # Warping blurs, so half stay as sharp as the images to be predicted.
-        images, chosen = images.copy(), rng.random(len(images)) < 0.5
-        images[chosen] = augment(images[chosen], rng)
-        return images
-
     return Recipe(
-        epochs=int(np.clip(1600 / n_images**0.5, 8, 100)) if epochs is None else epochs,
+        epochs=int(np.clip(1200 / n_images**0.5, 9, 100)) if epochs is None else epochs,
         batch_size=int(np.clip(n_images**0.5, 16, 256)),
         learning_rate=1e-2,
         weight_decay=0.05,
         schedule="one_cycle",
         balanced=balanced,
-        augment=augment and augment_half,
+        augment=augment,
     )

@@ -40,7 +40,7 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
     features: a transformer from images to the KAN's inputs; None is a `SplinePool` that suits most images.
     hidden: the widths of the KAN's hidden layers.
     epochs: None gives small sets more of them, and large sets fewer.
-    augment: moves a random half of the images in each epoch; None turns it off.
+    augment: moves the training images afresh in each epoch; None turns it off.
     balanced: weigh each class equally, however many images it has.
     device: where to train; None is whichever torch offers. The fitted classifier lives on the CPU.
 
@@ -49,7 +49,7 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self, features: BaseEstimator | None = None, random_state: int | np.random.RandomState | None = 0, *,
-        hidden: Sequence[int] = (32,), epochs: int | None = None, augment: Augment | None = AUGMENT,
+        hidden: Sequence[int] = (64,), epochs: int | None = None, augment: Augment | None = AUGMENT,
         balanced: bool = True, device: Device = None, verbose: bool = False,
     ) -> None:  # fmt: skip
         self.features = features
@@ -141,7 +141,7 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
         if not (self.augment is None or callable(self.augment)):
             raise ValueError(f"Expected augment to be an Augment or None; received {self.augment!r}.")
         if np.ndim(self.hidden) != 1:
-            raise ValueError(f"Expected hidden to be a tuple of widths, such as (32,); received {self.hidden!r}.")
+            raise ValueError(f"Expected hidden to be a tuple of widths, such as (64,); received {self.hidden!r}.")
         for width in self.hidden:
             check_number("each hidden width", width, low=1, whole=True)
         if self.epochs is not None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..pixels.controls import RandomPixels
+from ..pixels.encoding import with_channels
 from ..pixels.pixel_list import PixelList
 from ..pixels.spline_pool import SplinePool
 
@@ -20,7 +21,7 @@ def explain_pixels(network: nn.Module, features: SplinePool | PixelList, images:
     blank = copy(features).set_params(selector=RandomPixels(share=0)).transform(images[:1])
     weights = _integrated_gradients(network, blank, features.transform(images))
     if isinstance(features, SplinePool):
-        return features.attribute(images, weights)
+        return _credit_the_ink(features.attribute(images, weights), images, features.masks(images))
     maps = np.zeros(images.shape[:3], np.float32)
     for image, row, out in zip(images, weights, maps, strict=True):
         _place_list(features, image, row, out)
@@ -42,6 +43,22 @@ def _integrated_gradients(network: nn.Module, start: np.ndarray, end: np.ndarray
 def _score(logits: Tensor, chosen: Tensor) -> Tensor:
     """The log-odds of the chosen classes, which unlike their probabilities never level off."""
     return logits.gather(1, chosen)[:, 0] - logits.scatter(1, chosen, -torch.inf).logsumexp(1)
+
+
+def _credit_the_ink(maps: np.ndarray, images: np.ndarray, masks: np.ndarray) -> np.ndarray:
+    """Pass each vote's credit to the key pixels around it, in proportion to their contrast with the background.
+
+    Both sides of an edge vote, but the edge is there because of the side that stands out: erase that, and it goes.
+    """
+    images = with_channels(images)
+    rim = np.concatenate([images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]], axis=1)
+    background = np.median(rim, axis=1).astype(np.float32)[:, None, None]
+    ink = masks * (np.abs(images - background).mean(3) + 1)
+    return ink * _sum_3x3(maps / np.maximum(_sum_3x3(ink), 1))
+
+
+def _sum_3x3(values: np.ndarray) -> np.ndarray:
+    return nn.functional.avg_pool2d(torch.from_numpy(values)[:, None], 3, 1, 1, divisor_override=1)[:, 0].numpy()
 
 
 def _place_list(features: PixelList, image: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
