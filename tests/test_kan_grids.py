@@ -70,6 +70,16 @@ def test_degenerate_inputs_give_a_finite_tame_and_repeatable_refit(x):
     assert_close(first(x), before, atol=1e-3, rtol=1e-5)
 
 
+def test_keep_shape_protects_what_the_batch_does_not_reach():
+    x, elsewhere, changes = torch.linspace(0, 1.3, 200)[:, None], torch.linspace(-1, -0.3, 50)[:, None], []
+    for keep_shape in (0, 1):
+        layer = scrambled(KANLinear(1, 8))
+        before = layer(elsewhere)
+        layer.update_grid(x, keep_shape=keep_shape)
+        changes.append((layer(elsewhere) - before).abs().max())
+    assert changes[1] < changes[0] / 10
+
+
 def test_a_nan_input_leaves_the_layer_whole():
     layer = KANLinear(1, 1)
     with pytest.raises(ValueError, match="finite"):

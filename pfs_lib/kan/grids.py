@@ -7,17 +7,20 @@ from .splines import Polynomials, bases
 
 Grid = tuple[Tensor, int]  # (2, inputs) ends, and the number of cells
 
-# Weight of evenly spread points beside the samples. They settle what the samples leave open (a constant input, fewer
-# rows than bases), and are too light to move the fit elsewhere.
-EVEN_WEIGHT = 1e-6
+# The least weight of evenly spread points beside the samples. They settle what the samples leave open (a constant
+# input, fewer rows than bases), and are too light to move the fit elsewhere.
+TIE_BREAK = 1e-6
 CHUNK = 2**18  # samples × inputs expanded at once
 
 
-def refit(old: Grid, new: Grid, polynomials: Polynomials, samples: Tensor | None) -> tuple[Tensor, Tensor]:
+def refit(
+    old: Grid, new: Grid, polynomials: Polynomials, samples: Tensor | None, keep_shape: float
+) -> tuple[Tensor, Tensor]:
     """The least-squares map from old coefficients to new ones, for each input: (inputs, new bases, old bases).
 
     Also returns E (inputs, old bases, old bases): cᵀEc is the mean squared change of a spline with coefficients c.
-    Without `samples` (rows, inputs), the fit is even over the new range. Works in float64 on the CPU.
+    The fit is on `samples` (rows, inputs), if any, and on the whole new range at the weight `keep_shape`. It works
+    in float64 on the CPU.
     """
     grids = [(ends.cpu().double(), size) for ends, size in (new, old)]
 
@@ -33,7 +36,7 @@ def refit(old: Grid, new: Grid, polynomials: Polynomials, samples: Tensor | None
     even = moments(low + (high - low) * ((torch.arange(count).double() + 0.5) / count).unsqueeze(1))
     seen = even if samples is None else moments(samples)
     n_new = new[1] + len(polynomials) - 1
-    normal = (seen + EVEN_WEIGHT * even)[:, :n_new]
+    normal = (seen + max(keep_shape, TIE_BREAK) * even)[:, :n_new]
     transfer = torch.linalg.pinv(normal[..., :n_new], hermitian=True) @ normal[..., n_new:]
     identity = torch.eye(transfer.shape[2], dtype=torch.float64).expand(len(transfer), -1, -1)
     change = torch.cat([transfer, -identity], 1)

@@ -86,10 +86,13 @@ class SplineLayer(nn.Module):
         return l1 * total - entropy * (shares * shares.clamp_min(1e-30).log()).sum()
 
     @torch.no_grad()
-    def update_grid(self, x: Tensor, optimizer: torch.optim.Optimizer | None = None) -> float:
+    def update_grid(
+        self, x: Tensor, optimizer: torch.optim.Optimizer | None = None, *, keep_shape: float = 0.0
+    ) -> float:
         """Widen each channel's range to cover x, with as many control points (Convolutional KANs §4.2).
 
-        Returns the root-mean-square change of the edges on x, which the least-squares refit minimises.
+        Returns the root-mean-square change of the edges on x, which the least-squares refit minimises. When x is
+        only one batch, `keep_shape=1` makes the rest of the range count as much as x does.
         """
         samples = self.channel_values(x).to(self.grid.dtype)
         if not samples.isfinite().all():
@@ -97,7 +100,11 @@ class SplineLayer(nn.Module):
         reach = torch.cat([self.grid, samples])
         wider = torch.stack([reach.amin(0), reach.amax(0)])
         moved = (wider != self.grid).any(0)
-        return self._move_to((wider, self.grid_size), moved, samples[:, moved], optimizer) if moved.any() else 0.0
+        return (
+            self._move_to((wider, self.grid_size), moved, optimizer, samples[:, moved], keep_shape)
+            if moved.any()
+            else 0.0
+        )
 
     @torch.no_grad()
     def refine(self, grid_size: int, optimizer: torch.optim.Optimizer | None = None) -> float:
@@ -110,13 +117,16 @@ class SplineLayer(nn.Module):
             raise ValueError(f"expected grid_size ≥ 1; got {grid_size}")
         if grid_size == self.grid_size:
             return 0.0
-        return self._move_to((self.grid, grid_size), torch.ones_like(self.grid[0], dtype=torch.bool), None, optimizer)
+        return self._move_to((self.grid, grid_size), torch.ones_like(self.grid[0], dtype=torch.bool), optimizer)
 
     def _move_to(
-        self, new: grids.Grid, moved: Tensor, samples: Tensor | None, optimizer: torch.optim.Optimizer | None
-    ) -> float:
+        self, new: grids.Grid, moved: Tensor, optimizer: torch.optim.Optimizer | None, samples: Tensor | None = None,
+        keep_shape: float = 0.0,
+    ) -> float:  # fmt: skip
         (ends, size), before = new, self.coefficients
-        fit = grids.refit((self.grid[:, moved], self.grid_size), (ends[:, moved], size), self.polynomials, samples)
+        fit = grids.refit(
+            (self.grid[:, moved], self.grid_size), (ends[:, moved], size), self.polynomials, samples, keep_shape
+        )
         transfer, squared_change = (self._for_each_tap(matrix, 0) for matrix in fit)
         nearest = grids.nearest_control_points((self.grid, self.grid_size), new, self.spline_order)
         inputs = self._for_each_tap(moved, 0)

@@ -42,9 +42,11 @@ class KAN(nn.Module):
         return torch.stack([layer.regularization_loss(seen, l1, entropy) for layer, seen in self._walk(x)]).sum()
 
     @torch.no_grad()
-    def update_grid(self, x: Tensor, optimizer: torch.optim.Optimizer | None = None) -> float:
+    def update_grid(
+        self, x: Tensor, optimizer: torch.optim.Optimizer | None = None, *, keep_shape: float = 0.0
+    ) -> float:
         """`update_grid` on each layer in turn; returns the largest error."""
-        return max(layer.update_grid(seen, optimizer) for layer, seen in self._walk(x))
+        return max(layer.update_grid(seen, optimizer, keep_shape=keep_shape) for layer, seen in self._walk(x))
 
     def refine(self, grid_size: int, optimizer: torch.optim.Optimizer | None = None) -> float:
         """`refine` on each layer; returns the largest error."""

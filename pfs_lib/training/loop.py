@@ -140,7 +140,7 @@ class _Trainer:
                     if not loss.isfinite():
                         return math.nan
                     for layer in self.following:
-                        layer.update_grid(seen[layer], self.optimizer)
+                        layer.update_grid(seen[layer], self.optimizer, keep_shape=1)
                 self.steps_done += 1
         if recipe.schedule == "exponential":
             self.schedule.step()
