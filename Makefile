@@ -34,7 +34,7 @@ SETUP = $(if $(ACTIVE),,.venv/installed)
 help:  ## This list
 	@sed -n 's/^\([a-z]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-15s %s\n", $$1, $$2}'
 
-reproduce: $(SETUP)  ## Run the notebooks into build/ (PROFILE=paper DATA=path ONLY="03 07" DEVICE= JOBS= SCHEDULER=)
+reproduce: $(SETUP) $(if $(value DATA)$(ONLY),,figures)  ## Run the notebooks into build/ (PROFILE=paper DATA=path ONLY="03 07" DEVICE= JOBS= SCHEDULER=)
 	@$(PYTHON) -m pfs_lib.study reproduce $(ONLY) --profile $(or $(PROFILE),sample) --data="$$PFS_DATA"
 
 figures: $(SETUP)  ## Redraw the published charts from the committed tables, into build/figures/
@@ -44,7 +44,7 @@ publish: $(SETUP)  ## Copy finished notebooks, their figures and tables, and the
 	@$(PYTHON) -m pfs_lib.study publish $(ONLY) --profile $(or $(PROFILE),paper)
 
 lab: $(SETUP)  ## Open the notebooks in JupyterLab
-	$(PYTHON) -m jupyterlab notebooks
+	PFS_DATA="$${PFS_DATA:+$$(realpath -- "$$PFS_DATA")}" $(PYTHON) -m jupyterlab notebooks
 
 # The peers go in without their dependencies: convkan asks for torchvision, which would replace torch, and never uses it.
 bench: $(SETUP) $(if $(ACTIVE),,.venv/peers)  ## Time us beside the peers, into build/benchmarks/ (DEVICE=cuda)

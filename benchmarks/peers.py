@@ -48,4 +48,5 @@ def convkan(model: nn.Module) -> dict[str, nn.Module]:
     for name, layer in model.named_modules():
         if isinstance(layer, KANConv2d):
             twin.set_submodule(name, ConvKAN(layer.in_channels, layer.out_channels, 3, grid_size=layer.grid_size))
-    return {"convkan": twin}
+    torch.compiler.reset()
+    return {"convkan": twin, "convkan, compiled": torch.compile(copy.deepcopy(twin), dynamic=False)}

@@ -1,6 +1,7 @@
 """`make bench`: times us beside the peers in one run, and writes one table and one chart."""
 
 import argparse
+from importlib.util import find_spec
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -58,6 +59,8 @@ def main() -> None:
     parser.add_argument("--only", default="", help="time the work whose name holds this text, and write no files")
     args = parser.parse_args()
     device = choose_device(args.device)
+    if missing := [name for name in ("inkan", "kan", "convkan") if not find_spec(name)]:
+        print(f"Left out, since they are not installed: {', '.join(missing)}. See docs/performance.md.")
     rows = ({"work": work} | row for work, case in CASES.items() if args.only in work for row in case(device))
     table = pd.DataFrame(tqdm(rows, unit=" timings", disable=None))
     print(speedups(table).to_string(index=False, float_format="%.3g"), summary(table), sep="\n\n")

@@ -1,5 +1,6 @@
 """Runs numba kernels on torch's thread count, without numba's usual side effects."""
 
+import multiprocessing
 import os
 import threading
 from collections.abc import Callable
@@ -10,8 +11,10 @@ import torch
 
 SERIAL_BELOW_NS = 6_000  # handing work to a second thread costs about as much as it saves
 
-_torch_threads = torch.get_num_threads()
-_pool_size = numba.get_num_threads()  # starts numba's pool, which resets the OpenMP thread count
+# Starting numba's pool resets the OpenMP thread count and fixes the start method of processes: both are put back.
+_torch_threads, _start_method = torch.get_num_threads(), multiprocessing.get_start_method(allow_none=True)
+_pool_size = numba.get_num_threads()
+multiprocessing.set_start_method(_start_method, force=True)
 if torch.get_num_threads() != _torch_threads:
     torch.set_num_threads(_torch_threads)
 _pool_pid = os.getpid()  # the pool does not survive a fork

@@ -64,10 +64,18 @@ def test_a_convolution_widens_only_the_channel_that_left_its_range():
 def test_degenerate_inputs_give_a_finite_tame_and_repeatable_refit(x):
     first, second = scrambled(KANLinear(2, 3)), scrambled(KANLinear(2, 3))
     before, size = first(x), first.coefficients.abs().max()
-    assert first.update_grid(x) == second.update_grid(x) < 1e-3
+    assert first.update_grid(x) == second.update_grid(x) < 0.01
     assert torch.equal(first.coefficients, second.coefficients)
     assert first.coefficients.abs().max() < 20 * size
-    assert_close(first(x), before, atol=1e-3, rtol=1e-5)
+    assert_close(first(x), before, atol=0.01, rtol=1e-5)
+
+
+def test_a_small_batch_does_not_make_the_splines_swing():
+    layer, across = scrambled(KANLinear(200, 4, grid_size=10)), torch.linspace(0, 1, 99)[:, None]
+    before = copy.deepcopy(layer)
+    layer.update_grid(torch.randn(16, 200))
+    x = torch.lerp(*layer.grid, across)
+    assert layer.strongest_edges(x).max() < 5 * before.strongest_edges(x).max()
 
 
 def test_keep_shape_protects_what_the_batch_does_not_reach():
@@ -114,6 +122,7 @@ def test_refining_to_another_size_reports_its_error():
         partial(optim.AdamW, lr=0.01, fused=True),
         partial(optim.Adam, lr=0.01, amsgrad=True),
         partial(optim.SGD, lr=0.1, momentum=0.9),
+        partial(optim.Adafactor, lr=0.05),
         partial(optim.Adagrad, lr=0.05),
         partial(optim.LBFGS, max_iter=2, line_search_fn="strong_wolfe"),
     ],

@@ -91,9 +91,14 @@ def test_float32_on_the_cpu_takes_the_kernels(monkeypatch):
 
 def test_the_plain_formula_gives_the_same_in_chunks(monkeypatch):
     layer, x = KANLinear(4, 3, dtype=torch.float64), torch.randn(50, 4, dtype=torch.float64)
-    whole = [layer(x), layer.edge_norms(x), layer.strongest_edges(x)]
+
+    def results():
+        gradients = torch.autograd.grad(layer(x).square().sum() + layer.regularization_loss(x), layer.parameters())
+        return [layer(x), layer.edge_norms(x), layer.strongest_edges(x), *gradients]
+
+    whole = results()
     monkeypatch.setattr(dispatch, "PLAIN_CHUNK", 300)
-    assert_close([layer(x), layer.edge_norms(x), layer.strongest_edges(x)], whole)
+    assert_close(results(), whole)
 
 
 def test_gradcheck_with_several_samples_in_one_cell():

@@ -1,5 +1,6 @@
 """The regulariser, pruning and the bridge to pykan."""
 
+import pickle
 import random
 
 import numpy as np
@@ -36,12 +37,14 @@ def test_the_regulariser_is_finite_at_zero(dtype, zeroed):
 def test_pruning_drops_nodes_with_no_way_in_or_out():
     net, x = scrambled(KAN([3, 5, 4, 2])), torch.randn(50, 3)
     net.update_grid(x)
+    net.layers[1].refine(10)
     first, second, third = net.layers
     for weights in (first.base_weight.data[:, 1], first.spline_weight.data[:, 1], second.spline_weight.data[1]):
         weights.zero_()
     for layer, node in ((second, 3), (third, 0)):
         layer.base_weight.data[node] = layer.spline_weight.data[node] = 0
-    pruned = net.prune(x)
+    with layer_inputs(net):
+        pruned = pickle.loads(pickle.dumps(net.prune(x)))
     assert (pruned.widths, net.widths) == ([3, 3, 3, 2], [3, 5, 4, 2])
     assert_close(pruned(x), net(x), atol=1e-4, rtol=1e-4)
     assert net.prune(x, threshold=1e9).widths == [3, 1, 1, 2]
@@ -90,6 +93,7 @@ def test_layer_inputs_reaches_into_any_model():
     model, x = nn.Sequential(KANConv2d(1, 2, 3), nn.Flatten(), KANLinear(8, 1)), torch.randn(3, 1, 4, 4)
     with layer_inputs(model) as seen:
         model(x)
+        model[0](x=x)
     assert_close(seen[model[2]], model[:2](x))
     model(2 * x)
     assert seen[model[0]] is x

@@ -9,9 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
+from torch.optim import swa_utils
 from torch.testing import assert_close
 
 from pfs_lib import KAN, KANConv2d, KANLinear
+from pfs_lib.kan.recording import layer_inputs
 from tests.kan_reference import run_python
 
 
@@ -32,6 +35,26 @@ def test_copies_after_a_forward_pass_carry_the_grid(x):
     fresh.load_state_dict(model.state_dict())
     for twin in (fresh, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         assert torch.equal(twin(x), y)
+
+
+def test_training_resumes_from_a_refined_checkpoint():
+    trained, fresh = KANLinear(2, 2), KANLinear(2, 2)
+    optimizer = torch.optim.Adam(fresh.parameters())
+    trained.refine(10)
+    fresh.load_state_dict(trained.state_dict())
+    fresh(torch.rand(9, 2)).sum().backward()
+    optimizer.step()
+    assert not torch.equal(fresh.coefficients, trained.coefficients)
+
+
+def test_an_averaged_model_still_loads():
+    layer = KANLinear(2, 2)
+    average = swa_utils.AveragedModel(layer, multi_avg_fn=swa_utils.get_ema_multi_avg_fn(0.9), use_buffers=True)
+    for _ in range(3):
+        average.update_parameters(layer)
+    twin = KANLinear(2, 2)
+    twin.load_state_dict(average.module.state_dict())
+    assert_close(twin.state_dict(), layer.state_dict())
 
 
 def test_another_spline_order_does_not_load():
@@ -70,9 +93,9 @@ def test_other_dtypes(dtype, tolerance, x):
 
 def test_autocast(x):
     model = small_model()
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast("cpu", torch.bfloat16), layer_inputs(model) as seen:
         y = model(x)
-    y.sum().backward()
+    (y.sum() + model[2].regularization_loss(seen[model[2]])).backward()
     assert_close(y.float(), model(x), atol=0.03, rtol=0)
     assert model[0].coefficients.grad.any()
 
@@ -97,7 +120,30 @@ def test_export_with_any_batch_size(x):
 def test_vmap_and_jacobians(x):
     model = small_model()
     assert_close(torch.vmap(model)(x[:, None])[:, 0], model(x))
-    assert_close(torch.func.jacrev(model)(x), torch.autograd.functional.jacobian(model, x))
+    jacobian = torch.autograd.functional.jacobian(model, x)
+    assert_close(torch.func.jacrev(model)(x), jacobian)
+    assert_close(torch.autograd.functional.jacobian(model, x, vectorize=True), jacobian)
+    with torch.no_grad(), forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(model(forward_ad.make_dual(x, torch.ones_like(x)))).tangent
+    assert_close(tangent, jacobian.flatten(2).sum(2))
+
+
+def test_the_half_precision_regulariser_does_not_overflow():
+    conv, x = KANConv2d(1, 2, 1), torch.full((1, 1, 400, 400), 5.0)
+    assert conv.regularization_loss(x).item() == pytest.approx(
+        conv.half().regularization_loss(x.half()).item(), rel=0.01
+    )
+
+
+def test_an_edit_to_what_a_kernel_imports_recompiles_it(tmp_path):
+    (tmp_path / "kernel.py").write_text(
+        "from pfs_lib.kernel_cache import cached_kernel\nfrom pfs_lib.helper import answer\n"
+        "@cached_kernel()\ndef kernel(): return answer()"
+    )
+    for value in (1, 22):
+        (tmp_path / "helper.py").write_text(f"import numba\n@numba.njit\ndef answer(): return {value}")
+        code = "import os, pfs_lib; pfs_lib.__path__.append(os.getcwd()); import kernel; print(kernel.kernel())"
+        assert run_python(code, tmp_path) == f"{value}\n"
 
 
 def test_the_same_seed_gives_the_same_bits_from_any_python_thread(two_threads):
@@ -120,13 +166,15 @@ def test_no_global_side_effects_and_forked_workers_survive(layer, tmp_path, monk
     monkeypatch.setenv("NUMBA_NUM_THREADS", "3")
     monkeypatch.setenv("PATH", "")  # no compiler
     code = """
-import random, sys, numpy, torch
+import multiprocessing, random, sys, numpy, torch
 torch.set_num_threads(2)
-def state(): return random.getstate(), numpy.random.get_state()[1].tolist(), torch.initial_seed(), torch.get_num_threads()
+def state():
+    return random.getstate(), numpy.random.get_state()[1].tolist(), torch.initial_seed(), torch.get_num_threads()
 before = state()
 from pfs_lib import KAN, KANConv2d, build_model
 net, x = KAN([300, 10]), torch.randn(400, 300)
 y = net(x).detach()
+multiprocessing.set_start_method("spawn")  # raises if an import has fixed it
 loader = torch.utils.data.DataLoader(
     x, 200, num_workers=2, multiprocessing_context="fork", collate_fn=lambda rows: net(torch.stack(rows)).detach()
 )

@@ -80,6 +80,16 @@ def test_anything_that_could_change_a_result_changes_the_key(run, tmp_path, monk
     assert len(set(keys)) == len(keys)
 
 
+def test_editing_an_imported_selector_changes_the_key(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "my_selectors.py").write_text("def select(images): return images > 1")
+    from my_selectors import select
+
+    before = fingerprint.fingerprint(PixelList(selector=select))
+    (tmp_path / "my_selectors.py").write_text("def select(images): return images > 200")
+    assert fingerprint.fingerprint(PixelList(selector=select)) != before
+
+
 def test_stopping_early_never_looks_at_the_test_split(run, tmp_path):
     patient = replace(run, recipe=replace(run.recipe, epochs=4, patience=1))
     scrambled = replace(patient, data=replace(run.data, test_labels=run.data.test_labels[::-1]))
@@ -104,8 +114,18 @@ def test_killed_runs_resume_to_the_same_results(many, serial, tmp_path):
     assert all(path.stat().st_mtime_ns == written for path, written in finished.items())
 
 
-def test_processes_give_the_serial_results(many, serial, tmp_path):
-    pd.testing.assert_frame_equal(Runner(tmp_path, "cpu", jobs=2, threads=1).run(many)[RESULTS], serial)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_processes_give_the_serial_results(run, threads, tmp_path):
+    both = [run, replace(run, seed=1)]
+    results = (Runner(tmp_path / str(jobs), "cpu", jobs, threads=threads).run(both)[RESULTS] for jobs in (1, 2))
+    pd.testing.assert_frame_equal(*results)
+
+
+def test_a_cluster_of_one_worker_does_the_work(serial, many, tmp_path, monkeypatch):
+    with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        monkeypatch.setattr(runs, "fit", None)  # in this process only
+        results = Runner(tmp_path, "cpu", scheduler=cluster.scheduler_address, threads=1).run(many[:1])
+    pd.testing.assert_frame_equal(results[RESULTS], serial[:1])
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_serial_results(many, serial, tmp_path, monkeypatch):

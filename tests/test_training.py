@@ -113,6 +113,13 @@ def test_balancing_removes_the_class_prior(balanced, expected):
     assert predict_logits(model, x).softmax(1)[0, 1].item() == pytest.approx(expected, abs=0.01)
 
 
+def test_balancing_with_smoothing_keeps_a_common_class_and_allows_an_absent_one():
+    labels = (np.arange(200) < 2).astype(int)
+    model, x = nn.Linear(1, 3), labels[:, None].astype(np.float32)
+    fit(model, Recipe(100, 200, 0.1, gamma=1, balanced=True, label_smoothing=0.1), x, labels)
+    assert predict_logits(model, x).argmax(1).tolist() == labels.tolist()
+
+
 def test_metrics_are_macro_averages_in_percent():
     measured = metrics(np.array([0, 0, 0, 1]), np.array([0, 0, 1, 1]))
     assert measured == pytest.approx({"accuracy": 75, "precision": 75, "recall": 250 / 3, "f1": 220 / 3}, abs=1e-3)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numba import njit, prange
 
+from ..kernel_cache import cached_kernel
 from .lanes import above, at_least, at_most, floor, item, load_first, power_of_two, store, zeros
 
 Array = np.ndarray
@@ -17,7 +18,7 @@ BLOCK = 16
 # These allocate nothing, so they can do without reference counts, which are atomic and would dominate.
 inlined = njit(_nrt=False, forceinline=True, error_model="numpy")
 serial = njit(_nrt=False, error_model="numpy")
-threaded = njit(parallel=True, nogil=True, cache=True)
+threaded = cached_kernel(parallel=True)
 
 
 @njit

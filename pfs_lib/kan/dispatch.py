@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
 
 from ..threads import launch
 from . import basis_kernels, edge_kernels, splines
 from .edge_kernels import NORMS, OUTPUTS
 from .splines import Polynomials
 
-PLAIN_CHUNK = 2**26  # values of the largest temporary that a plain formula makes at once
+PLAIN_CHUNK = 2**25  # values of the largest temporary that a plain formula makes at once
 
 
 def reduce_edges(mode: int, polynomials: Polynomials, x: Tensor, grid: Tensor, *weights: Tensor) -> Tensor:
@@ -39,11 +41,13 @@ def plain_reduce_edges(mode: int, polynomials: Polynomials, x: Tensor, grid: Ten
         if mode == OUTPUTS:
             return expanded.flatten(1) @ table.flatten(0, 1)
         sizes = (expanded.transpose(0, 1) @ table).abs()  # (inputs, rows, outputs)
-        return sizes.sum(1) if mode == NORMS else sizes.amax(2).T
+        return sizes.sum(1, dtype=torch.promote_types(sizes.dtype, torch.float32)) if mode == NORMS else sizes.amax(2).T
 
-    if torch.compiler.is_compiling():  # splitting would pin the batch size
+    step = max(1, PLAIN_CHUNK // (n_in * (height if mode == OUTPUTS else height + n_out)))
+    if _transformed() or len(x) <= step:  # splitting would pin a traced batch size
         return reduce(x)
-    chunks = map(reduce, x.split(max(1, PLAIN_CHUNK // (n_in * (height if mode == OUTPUTS else height + n_out)))))
+    # Recomputed in the backward pass, or autograd would hold every chunk's temporaries at once.
+    chunks = (checkpoint(reduce, rows, use_reentrant=False, preserve_rng_state=False) for rows in x.split(step))
     return sum(chunks, next(chunks)) if mode == NORMS else torch.cat(list(chunks))
 
 
@@ -51,7 +55,22 @@ def _kernels_apply(*tensors: Tensor) -> bool:
     for tensor in tensors:
         if tensor.dtype is not torch.float32 or not tensor.is_cpu:
             return False
-    return not (torch.compiler.is_compiling() or torch._C._is_tracing() or torch._C._are_functorch_transforms_active())
+    return not _transformed()
+
+
+def _transformed() -> bool:
+    """Whether torch is compiling, tracing, vectorising or forward-differentiating, none of which sees into a kernel."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
+
+
+def _needs_plain_backward(upstream: Tensor) -> bool:
+    """Under `create_graph=True`, or with a batch of gradients at once."""
+    return torch.is_grad_enabled() or _transformed() or torch._C._functorch.is_legacy_batchedtensor(upstream)
 
 
 @cache
@@ -82,8 +101,7 @@ def _kernel_reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) 
     return torch.from_numpy(launch(edge_kernels.forward, _cost_ns(x, n_out), mode, x, layer, taps, _strip(n_out)))
 
 
-def _differentiable_gradients(formula: Callable[..., Tensor], inputs: tuple[Tensor, ...], upstream: Tensor) -> Any:
-    """For `create_graph=True`: the kernels give first derivatives only."""
+def _plain_gradients(formula: Callable[..., Tensor], inputs: tuple[Tensor, ...], upstream: Tensor) -> Any:
     return torch.func.vjp(formula, *inputs)[1](upstream)
 
 
@@ -96,9 +114,9 @@ class _ReduceEdges(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        if torch.is_grad_enabled():
+        if _needs_plain_backward(upstream):
             formula = partial(plain_reduce_edges, ctx.mode, ctx.polynomials)
-            return None, None, *_differentiable_gradients(formula, ctx.saved_tensors, upstream)
+            return None, None, *_plain_gradients(formula, ctx.saved_tensors, upstream)
         grad, x, grid, *weights = _arrays(upstream, *ctx.saved_tensors)
         n_out, (powers, taps) = grad.shape[1], _constants(ctx.polynomials)
         grads = np.empty(x.shape if ctx.needs_input_grad[2] else (0, 0), np.float32), *map(np.empty_like, weights)
@@ -127,9 +145,9 @@ class _Expand(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
         x, grid = ctx.saved_tensors
-        if torch.is_grad_enabled():
+        if _needs_plain_backward(upstream):
             formula = partial(splines.expand, grid_size=ctx.grid_size, polynomials=ctx.polynomials)
-            return *_differentiable_gradients(formula, (x, grid), upstream), None, None
+            return *_plain_gradients(formula, (x, grid), upstream), None, None
         grad_x = x.new_empty(x.shape)
         _launch_expand(x, grid, ctx.polynomials, upstream, grad_x)
         return grad_x, None, None, None

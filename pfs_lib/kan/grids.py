@@ -7,9 +7,9 @@ from .splines import Polynomials, bases
 
 Grid = tuple[Tensor, int]  # (2, inputs) ends, and the number of cells
 
-# The least weight of evenly spread points beside the samples. They settle what the samples leave open (a constant
-# input, fewer rows than bases), and are too light to move the fit elsewhere.
-TIE_BREAK = 1e-6
+# Evenly spread points always count for this much of one sample. They settle what the samples leave open (a constant
+# input, fewer rows than bases, a gap), where a spline would otherwise swing wildly, and hardly move the fit elsewhere.
+TIE_BREAK = 0.1
 CHUNK = 2**18  # samples × inputs expanded at once
 
 
@@ -34,9 +34,9 @@ def refit(
     low, high = grids[0][0]
     count = 4 * len(polynomials) * max(old[1], new[1])
     even = moments(low + (high - low) * ((torch.arange(count).double() + 0.5) / count).unsqueeze(1))
-    seen = even if samples is None else moments(samples)
+    seen, weight = (even, 0) if samples is None else (moments(samples), max(keep_shape, TIE_BREAK / len(samples)))
     n_new = new[1] + len(polynomials) - 1
-    normal = (seen + max(keep_shape, TIE_BREAK) * even)[:, :n_new]
+    normal = (seen + weight * even)[:, :n_new]
     transfer = torch.linalg.pinv(normal[..., :n_new], hermitian=True) @ normal[..., n_new:]
     identity = torch.eye(transfer.shape[2], dtype=torch.float64).expand(len(transfer), -1, -1)
     change = torch.cat([transfer, -identity], 1)
@@ -61,8 +61,7 @@ def carry_state(optimizer: torch.optim.Optimizer, old: nn.Parameter, new: nn.Par
         optimizer.state.clear()
         optimizer._numel_cache = None
     elif old in optimizer.state:
-        index = nearest.to(new.device).unsqueeze(-1).expand_as(new)
-        optimizer.state[new] = {
-            name: value.gather(1, index) if isinstance(value, Tensor) and value.shape == old.shape else value
-            for name, value in optimizer.state.pop(old).items()
-        }
+        state, index = optimizer.state.pop(old), nearest.to(new.device).unsqueeze(-1).expand_as(new)
+        moments = {name: value for name, value in state.items() if isinstance(value, Tensor) and value.ndim}
+        if all(value.shape == old.shape for value in moments.values()):  # others, such as Adafactor's, start again
+            optimizer.state[new] = state | {name: value.gather(1, index) for name, value in moments.items()}

@@ -41,8 +41,8 @@ class SplineLayer(nn.Module):
         self.spline_weight = nn.Parameter(torch.empty(channels * taps, outputs, **where))
         self.base_weight = nn.Parameter(torch.empty(channels * taps, outputs, **where))
         self.register_buffer("grid", torch.empty(2, channels, **where))
-        # Saved because G + k coefficients alone do not say which order they belong to.
-        self.register_buffer("order", torch.empty((), dtype=torch.long, device=device))
+        # Saved because G + k coefficients alone do not say which order they belong to. A float survives averaging.
+        self.register_buffer("order", torch.empty((), **where))
         self.reset_parameters()
 
     @property
@@ -72,8 +72,8 @@ class SplineLayer(nn.Module):
 
     def edge_norms(self, x: Tensor) -> Tensor:
         """Each edge's mean absolute activation, |φ|₁ in PFSKANs Eq. 8: (outputs, inputs)."""
-        rows = self.edge_inputs(x)
-        return self._reduce(NORMS, rows, self.input_grid()).T / max(len(rows), 1)
+        rows = self.edge_inputs(x).to(self.grid.dtype)  # x may have been recorded under autocast
+        return (self._reduce(NORMS, rows, self.input_grid()).T / max(len(rows), 1)).to(rows.dtype)
 
     def regularization_loss(self, x: Tensor, l1: float = 1.0, entropy: float = 1.0) -> Tensor:
         """μ₁·|Φ|₁ + μ₂·S(Φ): one layer's part of PFSKANs Eq. 5, 7 and 8 (Convolutional KANs Eq. 7–8)."""
@@ -133,19 +133,15 @@ class SplineLayer(nn.Module):
         old = before[inputs].cpu().double()
         weighted = old * self.spline_weight[inputs].cpu().double().unsqueeze(1)
         error = (weighted * (squared_change @ weighted)).sum().clamp_min(0) / self.spline_weight.numel()
-        self._resize(size)
+        if size != self.grid_size:  # a new parameter, since the last step's graph may still hold the old shape
+            self.coefficients = nn.Parameter(
+                before.new_empty(len(before), transfer.shape[1], before.shape[2]), before.requires_grad
+            )
         self.coefficients[inputs] = (transfer @ old).to(before)
         self.grid.copy_(ends)
         if optimizer is not None:
             grids.carry_state(optimizer, before, self.coefficients, self._for_each_tap(nearest, 0))
         return math.sqrt(error)
-
-    def _resize(self, grid_size: int) -> None:
-        if grid_size != self.grid_size:
-            (inputs, _, outputs), old = self.coefficients.shape, self.coefficients
-            self.coefficients = nn.Parameter(
-                old.new_zeros(inputs, grid_size + self.spline_order, outputs), old.requires_grad
-            )
 
     def _for_each_tap(self, per_channel: Tensor, dim: int) -> Tensor:
         return per_channel.repeat_interleave(len(self.coefficients) // self.grid.shape[1], dim)
@@ -156,10 +152,11 @@ class SplineLayer(nn.Module):
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any, **kwargs: Any) -> None:
         """Takes on the saved grid size, so that a refined layer loads into a freshly built one."""
-        order = int(state_dict.get(f"{prefix}order", self.spline_order))
+        order = round(float(state_dict.get(f"{prefix}order", self.spline_order)))
         if order != self.spline_order:
             raise ValueError(f"the saved layer has spline_order={order}, but this one has {self.spline_order}")
         saved = state_dict.get(f"{prefix}coefficients")
-        if saved is not None and saved.shape[::2] == self.coefficients.shape[::2]:
-            self._resize(saved.shape[1] - order)
+        own = self.coefficients
+        if saved is not None and saved.shape != own.shape and saved.shape[::2] == own.shape[::2]:
+            own.data, own.grad = own.new_empty(saved.shape), None  # the same parameter, which an optimizer may hold
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

@@ -1,6 +1,5 @@
 """A stack of KAN layers, with pruning."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
@@ -61,15 +60,16 @@ class KAN(nn.Module):
         if not x.numel() or not x.isfinite().all():
             raise ValueError("prune needs at least one input, and finite ones, to measure the edges on")
         norms = [layer.edge_norms(seen) for layer, seen in self._walk(x)]
-        pruned = copy.deepcopy(self)
-        for (before, after), (incoming, outgoing) in zip(pairwise(pruned.layers), pairwise(norms), strict=True):
-            strength = torch.minimum(incoming.amax(1), outgoing.amax(0))
-            kept = (strength >= threshold).index_fill(0, strength.argmax(), True).nonzero()[:, 0]
-            for layer, dim in ((before, -1), (after, 0)):
-                for name, weight in list(layer.named_parameters()):
-                    setattr(layer, name, nn.Parameter(weight.index_select(dim, kept), weight.requires_grad))
-            after.grid = after.grid.index_select(1, kept)
-            before.out_features = after.in_features = len(kept)
+        strengths = (torch.minimum(incoming.amax(1), outgoing.amax(0)) for incoming, outgoing in pairwise(norms))
+        hidden = [(nodes >= threshold).index_fill(0, nodes.argmax(), True).nonzero()[:, 0] for nodes in strengths]
+        first, last = (torch.arange(self.widths[end], device=x.device) for end in (0, -1))
+        kept = [first, *hidden, last]
+        pruned = KAN([len(nodes) for nodes in kept], spline_order=self.layers[0].spline_order, device="meta")
+        for old, new, (inputs, outputs) in zip(self.layers, pruned.layers, pairwise(kept), strict=True):
+            state = {name: weight[inputs].index_select(-1, outputs) for name, weight in old.named_parameters()}
+            new.load_state_dict(
+                state | {"grid": old.grid.index_select(1, inputs), "order": old.order.clone()}, assign=True
+            )
         return pruned
 
     def to_pykan(self) -> Any:

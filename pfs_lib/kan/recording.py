@@ -15,8 +15,12 @@ def layer_inputs(model: nn.Module) -> Iterator[dict[SplineLayer, Tensor]]:
     With it, any model can be regularised, have its grids updated or have its edges plotted.
     """
     seen: dict[SplineLayer, Tensor] = {}
+
+    def record(layer: SplineLayer, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
+        seen[layer] = args[0] if args else kwargs["x"]
+
     with ExitStack() as hooks:
         for layer in model.modules():
             if isinstance(layer, SplineLayer):
-                hooks.enter_context(layer.register_forward_pre_hook(lambda layer, args: seen.update({layer: args[0]})))
+                hooks.enter_context(layer.register_forward_pre_hook(record, with_kwargs=True))
         yield seen

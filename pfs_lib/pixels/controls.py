@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from pfs_lib.data.dataset import check_images
+from pfs_lib.kernel_cache import cached_kernel
 from pfs_lib.pixels.base import Selector, check_number, select
 from pfs_lib.pixels.shuffle import MAX_SEED, draw, image_seeds
 
@@ -58,7 +58,7 @@ class FixedPixels:
         return RandomPixels(self.share, seed=self.seed)(np.zeros((1, height, width), np.uint8)).repeat(n, 0)
 
 
-@njit(nogil=True, cache=True)
+@cached_kernel()
 def _scatter(size: int, counts: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     masks = np.empty((len(counts), size), np.bool_)
     for i in range(len(counts)):

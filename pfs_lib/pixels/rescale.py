@@ -4,14 +4,14 @@ The arithmetic is that of OpenCV's `INTER_LINEAR_EXACT`, which gives the same bi
 """
 
 import numpy as np
-from numba import njit
 
+from pfs_lib.kernel_cache import cached_kernel
 from pfs_lib.pixels.shuffle import draw
 
 ONE = 256  # weights are fixed-point
 
 
-@njit(nogil=True, cache=True)
+@cached_kernel()
 def _taps(old: int, new: int) -> np.ndarray:
     """For each of `new` positions along an axis: the two old positions that it blends, and the second one's weight."""
     taps, step = np.empty((new, 3), np.uint32), 1 / (new / old)
@@ -22,7 +22,7 @@ def _taps(old: int, new: int) -> np.ndarray:
     return taps
 
 
-@njit(nogil=True, cache=True)
+@cached_kernel()
 def _rescaled_points(mask: np.ndarray, height: int, width: int) -> np.ndarray:
     """(row, column) of the pixels where the rescaled `mask` reaches one half, in raster order."""
     old_height, old_width = mask.shape
@@ -42,7 +42,7 @@ def _rescaled_points(mask: np.ndarray, height: int, width: int) -> np.ndarray:
     return points[:count]
 
 
-@njit(nogil=True, cache=True)
+@cached_kernel()
 def list_points(masks: np.ndarray, sizes: np.ndarray, budget: int, seeds: np.ndarray, central: bool) -> np.ndarray:
     """At most `budget` points of each mask, rescaled to its size: (n, budget, 2), in raster order and then -1.
 
@@ -66,7 +66,7 @@ def list_points(masks: np.ndarray, sizes: np.ndarray, budget: int, seeds: np.nda
     return out
 
 
-@njit(nogil=True, cache=True)
+@cached_kernel()
 def sample(images: np.ndarray, sizes: np.ndarray, points: np.ndarray) -> np.ndarray:
     """The values (n, P, C) at `points` (n, P, 2) of each image, rescaled to its size."""
     n, height, width, channels = images.shape

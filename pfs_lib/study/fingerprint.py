@@ -2,7 +2,8 @@
 
 import dataclasses
 import hashlib
-from functools import cache
+import sys
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,9 @@ SOURCE_DIGEST = _source_digest()  # at import: it must describe the code that is
 def versions() -> dict[str, str]:
     import cv2
 
-    return {name: version(name) for name in ("torch", "numpy", "numba", "scikit-learn")} | {"opencv": cv2.__version__}
+    return {name: version(name).partition("+")[0] for name in ("torch", "numpy", "numba", "scikit-learn")} | {
+        "opencv": cv2.__version__
+    }
 
 
 def fingerprint(*parts: Any) -> str:
@@ -55,6 +58,8 @@ def _describe(value: Any) -> Any:
         return [(name, _describe(item)) for name, item in sorted(value.items())]
     if value is None or isinstance(value, str | int | float):
         return repr(value)
+    if isinstance(value, partial):
+        return _describe([value.func, value.args, value.keywords])
     kind = type(value)
     if kind.__module__.partition(".")[0] in ("pfs_lib", "sklearn", "torch"):
         if isinstance(value, nn.Module):
@@ -63,4 +68,6 @@ def _describe(value: Any) -> Any:
             return [kind.__name__, _describe(value.get_params(deep=False))]
         if dataclasses.is_dataclass(value):
             return [kind.__name__, _describe({f.name: getattr(value, f.name) for f in dataclasses.fields(value)})]
-    return cloudpickle.dumps(value)  # includes the code of anything written in a notebook
+    # A pickle includes code that was written in a notebook, but only the name of code that was imported.
+    home = getattr(sys.modules.get(getattr(value, "__module__", "")), "__file__", None)
+    return [cloudpickle.dumps(value), home and Path(home).read_bytes()]

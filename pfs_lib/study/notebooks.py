@@ -8,6 +8,7 @@ from pathlib import Path
 
 import nbformat
 import papermill
+from filelock import FileLock
 
 from ..files import replacing
 from .places import build_folder, output_folder, project_folder
@@ -28,17 +29,22 @@ def reproduce(profile: str, data: str, prefixes: Sequence[str]) -> Path:
     folder = output_folder(profile, data)
     (folder / "notebooks").mkdir(parents=True, exist_ok=True)
     for source in find_notebooks(project_folder() / "notebooks", prefixes):
-        start, target = time.perf_counter(), folder / "notebooks" / source.name
-        target.unlink(missing_ok=True)
-        before = _outputs(folder)
-        # papermill writes its output even on failure: there it stays, to be read, under a name that says so.
-        executed = _execute(source, folder / "unfinished.ipynb", PROFILE=profile, DATA=data)
-        write_provenance(folder / "tables" / f"{source.stem}.json")
-        written = sorted(name for name, _ in _outputs(folder) - before)
-        target.with_suffix(".outputs").write_text("".join(f"{name}\n" for name in written))
-        executed.replace(target)
+        with FileLock(folder / ".lock"):  # two commands at once would mix up their outputs
+            start = time.perf_counter()
+            _run_step(source, folder, profile, data)
         print(f"{source.stem}: {time.perf_counter() - start:.0f} s", flush=True)
     return folder
+
+
+def _run_step(source: Path, folder: Path, profile: str, data: str) -> None:
+    target, before = folder / "notebooks" / source.name, _outputs(folder)
+    target.unlink(missing_ok=True)
+    # papermill writes its output even on failure: there it stays, to be read, under a name that says so.
+    executed = _execute(source, folder / "unfinished.ipynb", PROFILE=profile, DATA=data)
+    write_provenance(folder / "tables" / f"{source.stem}.json")
+    written = sorted(name for name, _ in _outputs(folder) - before)
+    target.with_suffix(".outputs").write_text("".join(f"{name}\n" for name in written))
+    executed.replace(target)
 
 
 def redraw() -> Path:

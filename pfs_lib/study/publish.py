@@ -43,13 +43,13 @@ def _copy_result(source: Path) -> Path:
 
 
 def _fill_docs(table: Path) -> Path:
-    """Puts a Markdown table between its two markers on the performance page."""
+    """Puts a Markdown table between its two markers on the performance page; a new one goes at the end."""
     page, marker = project_folder() / "docs" / "performance.md", f"<!-- {table.stem} -->\n"
-    parts = page.read_text(encoding="utf-8").split(marker)
-    if len(parts) != 3:
-        raise ValueError(f"{page} needs the line {marker.strip()} twice, around the place for {table.name}")
+    before, _, rest = page.read_text(encoding="utf-8").partition(marker)
     with replacing(page) as path:
-        path.write_text(marker.join([parts[0], table.read_text(encoding="utf-8"), parts[2]]), encoding="utf-8")
+        path.write_text(
+            marker.join([before, table.read_text(encoding="utf-8"), rest.partition(marker)[2]]), encoding="utf-8"
+        )
     return page
 
 

@@ -16,7 +16,7 @@ from tqdm.auto import tqdm
 
 from ..files import replacing
 from ..training.devices import choose_device
-from .fingerprint import SOURCE_DIGEST, fingerprint
+from .fingerprint import fingerprint
 from .runs import Run, execute
 
 
@@ -25,7 +25,7 @@ class Runner:
     """Only the caller touches `folder`: workers get their data, and return their results, over the connection."""
 
     folder: Path
-    device: str = ""  # empty: whichever torch offers where the run executes
+    device: str = ""  # empty: whichever torch offers the caller
     jobs: int = 1
     scheduler: str = ""
     threads: int = 0  # for each run; 0 shares torch's threads out among the jobs
@@ -62,9 +62,14 @@ class Runner:
                 from distributed import Client  # the optional `cluster` extra
 
                 stack.enter_context(Client(self.scheduler))
-                stack.enter_context(joblib.parallel_config(backend="dask"))
+                backend = stack.enter_context(joblib.parallel_config("dask"))["backend"]
+                # Told of a single worker, joblib would do the work here instead.
+                count_workers = backend.effective_n_jobs
+                backend.effective_n_jobs = lambda jobs: max(2, count_workers(jobs))
+            else:
+                stack.enter_context(joblib.parallel_config("loky", inner_max_num_threads=self._threads()))
             jobs = -1 if self.scheduler else self.jobs
-            settings = self.device, self._threads(), SOURCE_DIGEST, jobs == 1
+            settings = str(choose_device(self.device)), self._threads(), fingerprint(), jobs == 1
             parallel = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)
             results = parallel(joblib.delayed(_execute_keyed)(key, run, *settings) for key, run in runs.items())
             self.folder.mkdir(parents=True, exist_ok=True)

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from ..data.dataset import Dataset
 from ..models.blocks import count_parameters
 from ..models.catalogue import build_model
-from ..training.devices import choose_device, clock, seeded
+from ..training.devices import clock, seeded
 from ..training.evaluation import metrics, predict_logits
 from ..training.loop import fit
 from ..training.recipe import Recipe
-from .fingerprint import SOURCE_DIGEST
+from .fingerprint import fingerprint
 
 Record = dict[str, Any]
 
@@ -46,16 +46,16 @@ class Run:
             return build_model(self.model, self.data.image_shape, self.data.n_classes, n_features, **self.options)
 
 
-def execute(
-    run: Run, device: str, threads: int, source_digest: str, progress: bool
-) -> tuple[Record, dict[str, Tensor]]:
-    if source_digest != SOURCE_DIGEST:
-        raise RuntimeError("this worker's pfs_lib differs from the caller's: install the same version on both")
+def execute(run: Run, device: str, threads: int, installation: str, progress: bool) -> tuple[Record, dict[str, Tensor]]:
+    if installation != fingerprint():
+        raise RuntimeError(
+            "this worker differs from the caller in pfs_lib, torch, numpy, numba, scikit-learn or OpenCV"
+        )
     with _one_at_a_time:
         previous = torch.get_num_threads()
         torch.set_num_threads(threads)
         try:
-            return _train_and_score(run, choose_device(device), progress)
+            return _train_and_score(run, torch.device(device), progress)
         finally:
             torch.set_num_threads(previous)
 

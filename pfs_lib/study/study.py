@@ -88,7 +88,7 @@ class Study:
 
     def save_figure(self, figure: Figure, name: str) -> None:
         """Stamps the profile on the figure, and writes it as a PNG."""
-        stand_in = " (the colour images are a stand-in)" if "colour_sample" in self.profile.datasets else ""
+        stand_in = " (the colour images are a stand-in)" if "colour_sample" in self._loaded else ""
         figure.text(1, 0, f"{self.name} profile{stand_in}", ha="right", va="top", size=7, color="0.4")
         (self.folder / "figures").mkdir(parents=True, exist_ok=True)
         figure.savefig(self.folder / "figures" / f"{name}.png", dpi=130, bbox_inches="tight")

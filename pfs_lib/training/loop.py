@@ -107,7 +107,7 @@ class _Trainer:
             if recipe.schedule == "one_cycle"
             else lr_scheduler.StepLR(self.optimizer, recipe.decay_every, recipe.gamma)
         )
-        self.class_weights = 1 / targets.bincount().clamp_min(1) if recipe.balanced else None
+        self.image_weights = 1 / targets.bincount()[targets] if recipe.balanced else None
         self.following = [
             layer
             for name in recipe.grid_updates
@@ -122,12 +122,7 @@ class _Trainer:
         with ExitStack() as hooks:
             seen = hooks.enter_context(layer_inputs(self.model)) if recipe.regularization or self.following else {}
             for batch in batches:
-                loss = functional.cross_entropy(
-                    self.model(inputs.index_select(0, batch)),
-                    self.targets.index_select(0, batch),
-                    self.class_weights,
-                    label_smoothing=recipe.label_smoothing,
-                )
+                loss = self._cross_entropy(self.model(inputs.index_select(0, batch)), batch)
                 if recipe.regularization:
                     terms = (layer.regularization_loss(x[: recipe.regularization_rows]) for layer, x in seen.items())
                     loss = loss + recipe.regularization * sum(terms)
@@ -145,3 +140,12 @@ class _Trainer:
         if recipe.schedule == "exponential":
             self.schedule.step()
         return torch.stack(losses).mean().item()
+
+    def _cross_entropy(self, logits: Tensor, batch: Tensor) -> Tensor:
+        targets, smoothing = self.targets.index_select(0, batch), self.recipe.label_smoothing
+        if self.image_weights is None:
+            return functional.cross_entropy(logits, targets, label_smoothing=smoothing)
+        # torch's own class weights would also scale the smoothing, which then favours rare classes in every image.
+        weights = self.image_weights.index_select(0, batch)
+        losses = functional.cross_entropy(logits, targets, reduction="none", label_smoothing=smoothing)
+        return (losses * weights).sum() / weights.sum()
