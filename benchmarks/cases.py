@@ -103,8 +103,8 @@ def convolution_step(device: torch.device) -> Rows:
 
 
 def kkan_epoch(device: torch.device) -> Rows:
-    model, x = pfs_lib.build_model("KKAN (Small)"), _uniform(6000, 1, 28, 28, device=device)
-    yield from _compare("6,000 images, batch 64", _bind({"ours": model} | peers.convkan(model), _our_loop, x), device)
+    model, x = pfs_lib.build_model("KKAN (Small)"), _uniform(6016, 1, 28, 28, device=device)
+    yield from _compare("6,016 images, batch 64", _bind({"ours": model} | peers.convkan(model), _our_loop, x), device)
 
 
 def _tiled(dataset: str, count: int) -> np.ndarray:

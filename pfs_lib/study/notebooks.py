@@ -9,6 +9,7 @@ from pathlib import Path
 import nbformat
 import papermill
 from filelock import FileLock
+from traitlets.config import Config
 
 from ..files import replacing
 from .places import build_folder, output_folder, project_folder
@@ -90,5 +91,6 @@ def _execute(source: Path, target: Path, **parameters: str) -> Path:
         cwd=project_folder() / "notebooks",
         progress_bar={"desc": source.stem, "leave": False, "disable": None},
         request_save_on_cell_execute=False,
+        config=Config({"KernelManager": {"transport_encryption": "auto"}}),
     )
     return target
