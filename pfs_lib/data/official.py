@@ -5,15 +5,16 @@ import hashlib
 import os
 import tarfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pooch
 
+from ..files import replacing
 from .npz import REQUIRED
 from .samples import DIGITS
 
@@ -119,19 +120,19 @@ def cached_npz(name: str) -> Path:
     source, target = SOURCES[name], data_dir() / f"{name}.npz"
     if target.exists():
         return target
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        scratch = TemporaryDirectory(dir=target.parent, prefix=".decoding-")
-    except OSError as error:
-        raise OSError(f"Cannot write {target} ({error.strerror}). Set PFS_DATA_DIR to a writable folder.") from error
-    with scratch:
+    with ExitStack() as stack:
+        try:  # before the download, which can take an hour
+            target.parent.mkdir(parents=True, exist_ok=True)
+            unfinished = stack.enter_context(replacing(target))
+        except OSError as error:
+            raise OSError(
+                f"Cannot write {target} ({error.strerror}). Set PFS_DATA_DIR to a writable folder."
+            ) from error
         # MNIST and Fashion-MNIST use the same four file names, so each has a folder of its own.
         folder = target.parent / name if len(source.checksums) > 1 else target.parent
         decoded = source.decode([_fetch(source, file, folder) for file in source.checksums], source.class_names)
         arrays: dict[str, Any] = dict(zip(REQUIRED, decoded, strict=True))
-        unfinished = Path(scratch.name) / target.name
         np.savez(unfinished, class_names=source.class_names, **arrays)
-        unfinished.replace(target)
     return target
 
 
