@@ -37,7 +37,7 @@ help:  ## This list
 reproduce: $(SETUP) $(if $(value DATA)$(ONLY),,figures)  ## Run the notebooks into build/ (PROFILE=paper DATA=path ONLY="03 07" DEVICE= JOBS= SCHEDULER=)
 	@$(PYTHON) -m pfs_lib.study reproduce $(ONLY) --profile $(or $(PROFILE),sample) --data="$$PFS_DATA"
 
-figures: $(SETUP)  ## Redraw the published charts from the committed tables, into build/figures/
+figures: $(SETUP)  ## Draw the charts again from figures/tables/, into build/figures/
 	@$(PYTHON) -m pfs_lib.study figures
 
 publish: $(SETUP)  ## Copy finished notebooks, their figures and tables, and the timings into the tracked tree

@@ -15,11 +15,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import pfs_lib
+from benchmarks import peers
+from benchmarks.timing import Work, fastest, race
 from pfs_lib.training.loop import fit
 from pfs_lib.training.recipe import Recipe
-
-from . import peers
-from .timing import Work, fastest, race
 
 Rows = Iterator[dict[str, object]]
 WIDTHS = ([244, 24, 10], [852, 42, 10], [1568, 128, 10], [6144, 128, 10])
@@ -115,7 +114,7 @@ def _tiled(dataset: str, count: int) -> np.ndarray:
 def extraction(device: torch.device) -> Rows:
     if device.type != "cpu" or not find_spec("cv2"):
         return
-    from .opencv_loop import extract
+    from benchmarks.opencv_loop import extract
 
     for kind, dataset, budget in (("grey", "mnist_sample", 122), ("colour", "colour_sample", 142)):
         images = _tiled(dataset, 60_000)

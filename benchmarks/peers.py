@@ -22,7 +22,9 @@ def inkan_settings(widths: list[int], grid_size: int, rows: int) -> dict[str, nn
         "defaults": build(),
         "dense bases": build(basis_mode="dense"),
         "whole model compiled": torch.compile(build(compile_basis=False), dynamic=False),
-        "whole model compiled, dense bases": torch.compile(build(compile_basis=False, basis_mode="dense"), dynamic=False),
+        "whole model compiled, dense bases": torch.compile(
+            build(compile_basis=False, basis_mode="dense"), dynamic=False
+        ),
     }
     if rows * widths[0] * widths[1] < 2**22:  # these two save overhead and add work, so they win only when small
         settings |= {"eager": build(compile_basis=False), "direct": build(contraction="direct")}

@@ -9,12 +9,11 @@ import seaborn as sns
 from scipy.stats import gmean
 from tqdm import tqdm
 
+from benchmarks.cases import CASES
 from pfs_lib.study.places import build_folder
 from pfs_lib.study.provenance import write_provenance
 from pfs_lib.study.style import use_style
 from pfs_lib.training.devices import choose_device
-
-from .cases import CASES
 
 
 def speedups(table: pd.DataFrame) -> pd.DataFrame:

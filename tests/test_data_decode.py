@@ -53,6 +53,7 @@ def test_thin_lines_survive_shrinking(save, mode):
         ("8-bit-in-16.tif", RAMP.astype(np.uint16)),
         ("signed.tif", RAMP.astype(np.int32) * 8 - 1000),
         ("unit.tif", np.float32(RAMP / 255)),
+        ("overshot.tif", np.float32(RAMP / 250)),
         ("levels.tif", np.float32(RAMP)),
         ("standardised.tif", np.float32(RAMP / 50 - 2)),
     ],

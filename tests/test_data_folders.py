@@ -156,3 +156,11 @@ def test_errors_name_the_cause(make, names, message):
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(FileNotFoundError, match="typo"):
         load_image_folder(tmp_path / "typo")
+
+
+@pytest.mark.parametrize(
+    ("train", "test"), [("train_imgs", "test_imgs"), ("train2017", "val2017"), ("myTrain", "myTest")]
+)
+def test_loosely_named_splits_do_not_become_classes(make, train, test):
+    data = load_dataset(make(*(f"{train}/{name}" for name in PETS), f"{test}/cat/3.png"))
+    assert (data.class_names, len(data.train_labels), len(data.test_labels)) == (("cat", "dog"), 4, 1)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..pixels.augment import Augment
-from ..pixels.base import Selector, select
-from ..pixels.edges import EdgeFuseTrim
-from ..pixels.spline_pool import SplinePool
-from ..training.recipe import Recipe
+from pfs_lib.pixels.augment import Augment
+from pfs_lib.pixels.base import Selector, select
+from pfs_lib.pixels.edges import EdgeFuseTrim
+from pfs_lib.pixels.spline_pool import SplinePool
+from pfs_lib.training.recipe import Recipe
 
 # No flip: a mirrored b is a d. Warping blurs, so half of the images stay as sharp as those to be predicted.
 AUGMENT = Augment(shift=0.05, rotation=10, shear=8, scale=0.1, chance=0.5)

@@ -18,18 +18,18 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from ..data.dataset import check_images
-from ..kan.layer import Device
-from ..kan.network import KAN
-from ..pixels.augment import Augment
-from ..pixels.base import check_number
-from ..training.devices import seeded
-from ..training.evaluation import predict_logits
-from ..training.loop import fit
-from .defaults import AUGMENT, DROPOUT, default_features, default_recipe
-from .explanation import explain_pixels
-from .settings import describe, rebuild, spelled_out
-from .storage import read_model, write_model
+from pfs_lib.classifier.defaults import AUGMENT, DROPOUT, default_features, default_recipe
+from pfs_lib.classifier.explanation import explain_pixels
+from pfs_lib.classifier.settings import describe, rebuild, spelled_out
+from pfs_lib.classifier.storage import read_model, write_model
+from pfs_lib.data.dataset import check_images
+from pfs_lib.kan.layer import Device
+from pfs_lib.kan.network import KAN
+from pfs_lib.pixels.augment import Augment
+from pfs_lib.pixels.base import check_number
+from pfs_lib.training.devices import seeded
+from pfs_lib.training.evaluation import predict_logits
+from pfs_lib.training.loop import fit
 
 CHUNK_PIXELS, CHUNK_IMAGES = 1 << 22, 2048  # the most that a prediction works on at once
 

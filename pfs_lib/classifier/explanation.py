@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..pixels.controls import RandomPixels
-from ..pixels.encoding import with_channels
-from ..pixels.pixel_list import PixelList
-from ..pixels.spline_pool import SplinePool
+from pfs_lib.pixels.controls import RandomPixels
+from pfs_lib.pixels.encoding import with_channels
+from pfs_lib.pixels.pixel_list import PixelList
+from pfs_lib.pixels.spline_pool import SplinePool
 
 STEPS = 16
 

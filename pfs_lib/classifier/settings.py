@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from ..pixels.augment import Augment
-from ..pixels.controls import AllPixels, RandomPixels
-from ..pixels.edges import CannyEdges, EdgeFuseTrim, LogEdges, SobelEdges
-from ..pixels.encoding import Downsample, EncodedPixels, RawPixels
-from ..pixels.pixel_list import PixelList
-from ..pixels.spline_pool import DEFAULT_DIRECTIONS, DEFAULT_SELECTOR, SplinePool
-from .defaults import OrAllPixels
+from pfs_lib.classifier.defaults import OrAllPixels
+from pfs_lib.pixels.augment import Augment
+from pfs_lib.pixels.controls import AllPixels, RandomPixels
+from pfs_lib.pixels.edges import CannyEdges, EdgeFuseTrim, LogEdges, SobelEdges
+from pfs_lib.pixels.encoding import Downsample, EncodedPixels, RawPixels
+from pfs_lib.pixels.pixel_list import PixelList
+from pfs_lib.pixels.spline_pool import DEFAULT_DIRECTIONS, DEFAULT_SELECTOR, SplinePool
 
 _FEATURES = SplinePool, PixelList, EncodedPixels, RawPixels, Downsample
 _SELECTORS = EdgeFuseTrim, SobelEdges, CannyEdges, LogEdges, AllPixels, RandomPixels, OrAllPixels

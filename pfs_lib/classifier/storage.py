@@ -9,7 +9,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from ..files import replacing
+from pfs_lib.files import replacing
 
 FORMAT, VERSION = "pfs_lib.PFSKANClassifier", 1
 

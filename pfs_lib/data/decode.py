@@ -41,7 +41,8 @@ def read_images(paths: Sequence[Path], size: tuple[int, int]) -> np.ndarray:
     for kind in {extrema.dtype.kind for _, extrema in decoded if extrema is not None}:
         values = np.array([extrema for _, extrema in decoded if extrema is not None and extrema.dtype.kind == kind])
         low, high = float(values.min()), float(values.max())
-        fits = low >= 0 and high <= FULL_SCALES[-1]
+        overshot = kind == "f" and 1 < high < 64  # floats meant for 0–1, which a scale of 255 would turn black
+        fits = low >= 0 and high <= FULL_SCALES[-1] and not overshot
         scales[kind] = (0, next(top for top in FULL_SCALES if high <= top)) if fits else (low, high - low or 1)
 
     colour = any(pixels.ndim == 3 for pixels, _ in decoded)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .dataset import Dataset, check_classes, split_dataset, stratified_order
-from .decode import read_images
+from pfs_lib.data.dataset import Dataset, check_classes, split_dataset, stratified_order
+from pfs_lib.data.decode import read_images
 
 DEFAULT_SIZE = (32, 32)
 IMAGE_SUFFIX = re.compile(r"\.(a?png|avif|bmp|gif|ico|j2k|jfif|jp2|jpe?g?|mpo|p[bfgnp]m|psd|qoi|tga|tiff?|webp)")
@@ -18,6 +18,7 @@ UNREADABLE_SUFFIX = re.compile(r"\.(hei[cf]|jxl|svg|eps|exr|dcm|dicom|nii|czi|nd
 NOTE_SUFFIX = re.compile(r"\.(txt|md|rtf|docx?|[ct]sv|xlsx?|json|xml|xmp|aae|ya?ml|ini|db|log|py|ipynb)")
 CLUTTER = re.compile(r"\..*|__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN|Icon\r|README|LICEN[CS]E")
 SPLIT_NAME = re.compile(r"(?:.*[ _-])?(train|val|test)(?:ing|id|idation)?(?:[ _-]?(?:set|data|images))?", re.IGNORECASE)
+SPLIT_WORD = re.compile(r"(train|val|test)", re.IGNORECASE)
 
 
 def load_image_folder(
@@ -43,7 +44,7 @@ def folder_dataset(root: Path, size: tuple[int, int]) -> Dataset:
                 f"In {root}, the classes {too_small} are too small to split: each needs at least 2 images."
             )
         return split_dataset(name, read_images(paths, size), labels, tuple(class_names))
-    check_classes(root, names[~held_out], names[held_out])
+    check_classes(root, names[~held_out], names[held_out], " Each split must directly hold its class folders.")
     images = read_images(paths, size)
     train, test = (np.flatnonzero(side)[stratified_order(labels[side])] for side in (~held_out, held_out))
     return Dataset(name, images[train], labels[train], images[test], labels[test], tuple(class_names))
@@ -93,6 +94,10 @@ def _find_splits(root: Path, images: list[tuple[str, ...]]) -> dict[str, str]:
     kinds = set(splits.values())
     if "train" in kinds and (len(kinds) > 1 or folders == set(splits)):
         return splits
+    # Looser names, such as train_imgs or val2017, count when every top folder has one: "train station" is a class.
+    loose = {folder: match[1].lower() for folder in nested if (match := SPLIT_WORD.search(folder))}
+    if folders == set(loose) and "train" in loose.values() and len(set(loose.values())) > 1:
+        return loose
     if "train" in kinds or (folders == set(named) and len(set(named.values())) > 1):
         raise ValueError(
             f"Cannot tell whether {sorted(folders)} in {root} are classes or splits. Splits are train/<class>/ and "

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from .dataset import Dataset
-from .decode import check_size, resize
-from .folders import DEFAULT_SIZE, folder_dataset
-from .npz import npz_dataset
-from .official import SOURCES, cached_npz
-from .samples import colour_sample, mnist_sample
+from pfs_lib.data.dataset import Dataset
+from pfs_lib.data.decode import check_size, resize
+from pfs_lib.data.folders import DEFAULT_SIZE, folder_dataset
+from pfs_lib.data.npz import npz_dataset
+from pfs_lib.data.official import SOURCES, cached_npz
+from pfs_lib.data.samples import colour_sample, mnist_sample
 
 SAMPLES = {"mnist_sample": mnist_sample, "colour_sample": colour_sample}
 

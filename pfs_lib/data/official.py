@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import pooch
 
-from ..files import replacing
-from .npz import REQUIRED
-from .samples import DIGITS
+from pfs_lib.data.npz import REQUIRED
+from pfs_lib.data.samples import DIGITS
+from pfs_lib.files import replacing
 
 FASHION = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 CIFAR10 = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")

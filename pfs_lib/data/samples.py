@@ -5,7 +5,7 @@ from importlib.resources import as_file, files
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .dataset import Dataset, split_dataset
+from pfs_lib.data.dataset import Dataset, split_dataset
 
 DIGITS = tuple("0123456789")
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numba import njit, prange
 
-from ..kernel_cache import cached_kernel
-from .lanes import above, at_least, at_most, floor, item, load_first, power_of_two, store, zeros
+from pfs_lib.kan.lanes import above, at_least, at_most, floor, item, load_first, power_of_two, store, zeros
+from pfs_lib.kernel_cache import cached_kernel
 
 Array = np.ndarray
 Taps = tuple[int, ...]

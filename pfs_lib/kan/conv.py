@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from . import dispatch, splines
-from .layer import Device, SplineLayer
+from pfs_lib.kan import dispatch, splines
+from pfs_lib.kan.layer import Device, SplineLayer
 
 Pair = int | tuple[int, int]
 

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
-from ..threads import launch
-from . import basis_kernels, edge_kernels, splines
-from .edge_kernels import NORMS, OUTPUTS
-from .splines import Polynomials
+from pfs_lib.kan import basis_kernels, edge_kernels, splines
+from pfs_lib.kan.edge_kernels import NORMS, OUTPUTS
+from pfs_lib.kan.splines import Polynomials
+from pfs_lib.threads import launch
 
 PLAIN_CHUNK = 2**25  # values of the largest temporary that a plain formula makes at once
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numba import njit, prange
 
-from .basis_kernels import BLOCK, Array, Taps, inlined, locate, scratch, serial, threaded
-from .lanes import above, copysign, item, largest, load, load_first, store, store_first, total, zeros
+from pfs_lib.kan.basis_kernels import BLOCK, Array, Taps, inlined, locate, scratch, serial, threaded
+from pfs_lib.kan.lanes import above, copysign, item, largest, load, load_first, store, store_first, total, zeros
 
 OUTPUTS, NORMS, STRONGEST = range(3)  # Σ φ over inputs; Σ |φ| over rows; max |φ| over outputs
 TILE = 512  # rows for each fold of the weights

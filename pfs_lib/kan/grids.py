@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from .splines import Polynomials, bases
+from pfs_lib.kan.splines import Polynomials, bases
 
 Grid = tuple[Tensor, int]  # (2, inputs) ends, and the number of cells
 

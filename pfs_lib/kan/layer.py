@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from . import dispatch, grids, splines
-from .edge_kernels import NORMS
+from pfs_lib.kan import dispatch, grids, splines
+from pfs_lib.kan.edge_kernels import NORMS
 
 Device = torch.device | str | None
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from . import splines
-from .edge_kernels import OUTPUTS, STRONGEST
-from .layer import Device, SplineLayer
+from pfs_lib.kan import splines
+from pfs_lib.kan.edge_kernels import OUTPUTS, STRONGEST
+from pfs_lib.kan.layer import Device, SplineLayer
 
 
 class KANLinear(SplineLayer):

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .layer import Device
-from .linear import KANLinear
-from .pykan_bridge import to_pykan
+from pfs_lib.kan.layer import Device
+from pfs_lib.kan.linear import KANLinear
+from pfs_lib.kan.pykan_bridge import to_pykan
 
 
 class KAN(nn.Module):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .linear import KANLinear
+from pfs_lib.kan.linear import KANLinear
 
 
 @torch.no_grad()

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from torch import Tensor, nn
 
-from .layer import SplineLayer
+from pfs_lib.kan.layer import SplineLayer
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from ..kan.conv import KANConv2d
+from pfs_lib.kan.conv import KANConv2d
 
 
 class SharedKANConv2d(nn.Module):

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from torch import nn
 
-from ..kan.network import KAN
-from .blocks import SharedKANConv2d, mlp
-from .pooled import POOLED_MODELS
+from pfs_lib.kan.network import KAN
+from pfs_lib.models.blocks import SharedKANConv2d, mlp
+from pfs_lib.models.pooled import POOLED_MODELS
 
 PIXEL_BUDGET = {1: 122, 3: 142}  # PFSKANs §2.3, by number of channels
 

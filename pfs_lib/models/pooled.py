@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..kan.conv import KANConv2d
-from ..kan.linear import KANLinear
-from .blocks import count_parameters
+from pfs_lib.kan.conv import KANConv2d
+from pfs_lib.kan.linear import KANLinear
+from pfs_lib.models.blocks import count_parameters
 
 Step = tuple[str, int, int]  # ("conv", channels, kernel size) or ("max", window, stride); neither pads
 

@@ -4,9 +4,9 @@ import argparse
 
 from papermill import PapermillExecutionError
 
-from .notebooks import redraw, reproduce
-from .profiles import PROFILES
-from .publish import publish
+from pfs_lib.study.notebooks import redraw, reproduce
+from pfs_lib.study.profiles import PROFILES
+from pfs_lib.study.publish import publish
 
 parser = argparse.ArgumentParser(prog="python -m pfs_lib.study", description=__doc__)
 parser.add_argument("command", choices=("reproduce", "figures", "publish"))

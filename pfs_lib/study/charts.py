@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .style import family_palette, plain
+from pfs_lib.study.style import family_palette, plain
 
 HOLLOW: dict[str, Any] = {"linestyle": "none", "markerfacecolor": "none", "markersize": 8}
 MARKERS = "osD^v"  # tell the models of one family apart

@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from ..kan.layer import SplineLayer
-from ..models.blocks import SharedKANConv2d, count_parameters
-from .style import plain
+from pfs_lib.kan.layer import SplineLayer
+from pfs_lib.models.blocks import SharedKANConv2d, count_parameters
+from pfs_lib.study.style import plain
 
 FILLS = {"data": "white", "fixed": "#ececec", "learned": "#fbe5c0", "kan": "#c9e2f2"}
 

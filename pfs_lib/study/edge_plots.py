@@ -8,9 +8,9 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from ..kan import splines
-from ..kan.conv import KANConv2d
-from ..kan.layer import SplineLayer
+from pfs_lib.kan import splines
+from pfs_lib.kan.conv import KANConv2d
+from pfs_lib.kan.layer import SplineLayer
 
 MAX_VALUES = 2**20  # of x; a larger batch is sampled
 

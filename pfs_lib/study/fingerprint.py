@@ -13,7 +13,7 @@ import joblib
 from sklearn.base import BaseEstimator
 from torch import nn
 
-from ..data.dataset import Dataset
+from pfs_lib.data.dataset import Dataset
 
 PACKAGE = Path(__file__).parents[1]
 COMPUTING = (

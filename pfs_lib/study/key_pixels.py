@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from ..data.dataset import Dataset
-from ..kan.network import KAN
-from ..models.catalogue import channel_count
-from ..pixels.base import Selector
-from ..pixels.overlap import overlap_ratio, redundancy_ratio
-from ..pixels.scores import ScoreThreshold, TopScores, contribution_scores
+from pfs_lib.data.dataset import Dataset
+from pfs_lib.kan.network import KAN
+from pfs_lib.models.catalogue import channel_count
+from pfs_lib.pixels.base import Selector
+from pfs_lib.pixels.overlap import overlap_ratio, redundancy_ratio
+from pfs_lib.pixels.scores import ScoreThreshold, TopScores, contribution_scores
 
 KEY_PIXEL_SHARE = {1: 0.1473, 3: 0.1382}  # PFSKANs §2.2, by number of channels
 

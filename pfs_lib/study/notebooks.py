@@ -11,9 +11,9 @@ import papermill
 from filelock import FileLock
 from traitlets.config import Config
 
-from ..files import replacing
-from .places import build_folder, output_folder, project_folder
-from .provenance import write_provenance
+from pfs_lib.files import replacing
+from pfs_lib.study.places import build_folder, output_folder, project_folder
+from pfs_lib.study.provenance import write_provenance
 
 
 def find_notebooks(folder: Path, prefixes: Sequence[str]) -> list[Path]:
@@ -91,6 +91,7 @@ def _execute(source: Path, target: Path, **parameters: str) -> Path:
         cwd=project_folder() / "notebooks",
         progress_bar={"desc": source.stem, "leave": False, "disable": None},
         request_save_on_cell_execute=False,
+        shutdown_kernel="immediate",  # a graceful end first interrupts the kernel, which then logs an error
         config=Config({"KernelManager": {"transport_encryption": "auto"}}),
     )
     return target

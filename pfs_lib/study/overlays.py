@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from .style import plain
+from pfs_lib.study.style import plain
 
 # Purple and yellow as in PFSKANs Fig. 6.
 COLOURS = {"key pixel": (170, 70, 220), "edge pixel": (255, 215, 0), "both": (0, 170, 130)}

@@ -1,4 +1,4 @@
-"""How much work a study does. A profile changes scale and data, never the code path."""
+"""How much work a study does, and on which data. Every profile runs the same code."""
 
 from dataclasses import dataclass
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from .places import project_folder
+from pfs_lib.study.places import project_folder
 
 PACKAGES = {"torch", "numpy", "numba", "scikit-learn", "opencv-python-headless", "pykan", "inkan", "convkan"}
 

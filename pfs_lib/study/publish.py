@@ -6,9 +6,9 @@ from pathlib import Path
 
 import nbformat
 
-from ..files import replacing
-from .notebooks import find_notebooks
-from .places import build_folder, output_folder, project_folder
+from pfs_lib.files import replacing
+from pfs_lib.study.notebooks import find_notebooks
+from pfs_lib.study.places import build_folder, output_folder, project_folder
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 

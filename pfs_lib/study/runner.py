@@ -14,10 +14,10 @@ import torch
 from torch import nn
 from tqdm.auto import tqdm
 
-from ..files import replacing
-from ..training.devices import choose_device
-from .fingerprint import fingerprint
-from .runs import Run, execute
+from pfs_lib.files import replacing
+from pfs_lib.study.fingerprint import fingerprint
+from pfs_lib.study.runs import Run, execute
+from pfs_lib.training.devices import choose_device
 
 
 @dataclass(frozen=True)

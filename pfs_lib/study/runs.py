@@ -10,14 +10,14 @@ import torch
 from sklearn.base import BaseEstimator, clone
 from torch import Tensor, nn
 
-from ..data.dataset import Dataset
-from ..models.blocks import count_parameters
-from ..models.catalogue import build_model
-from ..training.devices import clock, seeded
-from ..training.evaluation import metrics, predict_logits
-from ..training.loop import fit
-from ..training.recipe import Recipe
-from .fingerprint import fingerprint
+from pfs_lib.data.dataset import Dataset
+from pfs_lib.models.blocks import count_parameters
+from pfs_lib.models.catalogue import build_model
+from pfs_lib.study.fingerprint import fingerprint
+from pfs_lib.training.devices import clock, seeded
+from pfs_lib.training.evaluation import metrics, predict_logits
+from pfs_lib.training.loop import fit
+from pfs_lib.training.recipe import Recipe
 
 Record = dict[str, Any]
 

@@ -5,13 +5,13 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from ..data.dataset import Dataset
-from ..models.catalogue import PIXEL_BUDGET, channel_count, reads_pixel_list
-from ..pixels.encoding import EncodedPixels, RawPixels
-from ..pixels.pixel_list import PixelList
-from ..training.recipe import Recipe
-from .runs import Run
-from .study import Study
+from pfs_lib.data.dataset import Dataset
+from pfs_lib.models.catalogue import PIXEL_BUDGET, channel_count, reads_pixel_list
+from pfs_lib.pixels.encoding import EncodedPixels, RawPixels
+from pfs_lib.pixels.pixel_list import PixelList
+from pfs_lib.study.runs import Run
+from pfs_lib.study.study import Study
+from pfs_lib.training.recipe import Recipe
 
 EPOCHS = {"(M)": 50, "(L)": 150}  # PFSKANs Tables 5 and 7; the other models have 10
 
@@ -46,7 +46,11 @@ def selector_run(study: Study, name: str) -> Run:
     trials = selector_runs(study, study.sweep_datasets[study.profile.sweep_datasets.index(name)])
     results = study.run(trials)
     chosen = trials[results[results.accuracy >= results.accuracy.max() - 0.5]["λ"].idxmax()]
-    data = study.load(name).subset(study.profile.selector_images, study.profile.test_images)
+    data = study.load(name).subset(None, study.profile.test_images)
+    # Sweeps score the validation split, so a subset leaves it out, as the run itself does when it has all the images.
+    rest = data.validation()
+    if (subset := rest.subset(study.profile.selector_images)) is not rest:
+        data = replace(data, train_images=subset.train_images, train_labels=subset.train_labels)
     return replace(chosen, data=data, recipe=replace(chosen.recipe, epochs=study.profile.selector_epochs, patience=2))
 
 

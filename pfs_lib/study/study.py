@@ -8,12 +8,12 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..data.dataset import Dataset
-from ..data.load import load_dataset
-from .places import build_folder, output_folder
-from .profiles import PROFILES
-from .runner import Runner
-from .style import use_style
+from pfs_lib.data.dataset import Dataset
+from pfs_lib.data.load import load_dataset
+from pfs_lib.study.places import build_folder, output_folder
+from pfs_lib.study.profiles import PROFILES
+from pfs_lib.study.runner import Runner
+from pfs_lib.study.style import use_style
 
 PAPER_NAMES = {
     "mnist": "MNIST",
@@ -23,6 +23,7 @@ PAPER_NAMES = {
     "mnist_sample": "MNIST",
     "colour_sample": "CIFAR-10",
 }
+SIDES = range(10, 65)  # the papers' models cannot pool smaller images, and the selector grows too large beyond
 
 
 class Study:
@@ -64,7 +65,11 @@ class Study:
     def load(self, name: str) -> Dataset:
         """A whole dataset, by one of the profile's names."""
         if name not in self._loaded:
-            self._loaded[name] = load_dataset(name)
+            data = load_dataset(name)
+            if not all(side in SIDES for side in data.image_shape[:2]):
+                print(f"The study resizes these images from {data.image_shape[0]}×{data.image_shape[1]} to 32×32.")
+                data = load_dataset(name, size=(32, 32))
+            self._loaded[name] = data
         return self._loaded[name]
 
     def published(self, *tables: str) -> pd.DataFrame:

@@ -7,14 +7,14 @@ import ipywidgets as widgets
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..data.dataset import check_images
-from ..kan.network import KAN
-from ..models.catalogue import PIXEL_BUDGET, channel_count
-from ..pixels.edges import EdgeFuseTrim
-from ..pixels.overlap import overlap_ratio, redundancy_ratio
-from ..pixels.pixel_list import PixelList
-from ..pixels.scores import ScoreThreshold, contribution_scores
-from .overlays import COLOURS, draw_panels, heat_map, overlay, to_rgb
+from pfs_lib.data.dataset import check_images
+from pfs_lib.kan.network import KAN
+from pfs_lib.models.catalogue import PIXEL_BUDGET, channel_count
+from pfs_lib.pixels.edges import EdgeFuseTrim
+from pfs_lib.pixels.overlap import overlap_ratio, redundancy_ratio
+from pfs_lib.pixels.pixel_list import PixelList
+from pfs_lib.pixels.scores import ScoreThreshold, contribution_scores
+from pfs_lib.study.overlays import COLOURS, draw_panels, heat_map, overlay, to_rgb
 
 PANEL_SIDE = 128  # screen pixels
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from ..kan.layer import Device
+from pfs_lib.kan.layer import Device
 
 
 def choose_device(device: Device = None) -> torch.device:

@@ -13,12 +13,12 @@ from torch.nn import functional
 from torch.optim import lr_scheduler
 from tqdm.auto import trange
 
-from ..kan.layer import Device, SplineLayer
-from ..kan.recording import layer_inputs
-from .devices import choose_device, clock, seeded
-from .evaluation import predict_logits
-from .optimizer import LeanAdamW
-from .recipe import Recipe
+from pfs_lib.kan.layer import Device, SplineLayer
+from pfs_lib.kan.recording import layer_inputs
+from pfs_lib.training.devices import choose_device, clock, seeded
+from pfs_lib.training.evaluation import predict_logits
+from pfs_lib.training.optimizer import LeanAdamW
+from pfs_lib.training.recipe import Recipe
 
 
 class Features(Protocol):

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 from sklearn.base import clone
 
-from ..data.dataset import Dataset
-from ..models.pooled import Step
-from ..pixels.augment import Augment
-from ..pixels.base import check_choice
-from ..pixels.edges import EdgeFuseTrim
-from ..pixels.spline_pool import SplinePool
-from .recipe import Recipe
+from pfs_lib.data.dataset import Dataset
+from pfs_lib.models.pooled import Step
+from pfs_lib.pixels.augment import Augment
+from pfs_lib.pixels.base import check_choice
+from pfs_lib.pixels.edges import EdgeFuseTrim
+from pfs_lib.pixels.spline_pool import SplinePool
+from pfs_lib.training.recipe import Recipe
 
 
 class Preset(NamedTuple):
