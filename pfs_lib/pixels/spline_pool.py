@@ -46,7 +46,7 @@ GREY_FIELDS: dict[str, tuple[Taps, Taps]] = {
     "spot": (_peak("Y", 1), _peak("y", 2)),
     "shade": ([("Y", 0, 0, 1)], _peak("y", 2, gain=0.5)),
 }
-FIELDS = GREY_FIELDS | {
+FIELDS: dict[str, tuple[Taps, Taps]] = GREY_FIELDS | {
     "red_green_edge": _gradient("u", 1),
     "yellow_blue_edge": _gradient("v", 1),
     "hue": ([("U", 0, 0, 1)], [("V", 0, 0, 1)]),
