@@ -38,7 +38,7 @@ def test_fixed_pixels_are_the_same_in_every_image():
 
 def test_remarks_keep_names_plain_and_flag_the_sample():
     sentences = {"$a$ *b* <i>": "one", "colour_sample": "two"}
-    user, stand_in = remarks(SimpleNamespace(name="paper"), sentences).data.splitlines()
+    user, stand_in = remarks(SimpleNamespace(name="paper", own_data=False), sentences).data.splitlines()
     assert "$" not in user and "<i>" not in user and user.count("*") == 4
     assert stand_in == "- **colour_sample** (a stand-in for CIFAR-10): two"
-    assert "no verdict" in remarks(SimpleNamespace(name="sample"), sentences).data
+    assert "no verdict" in remarks(SimpleNamespace(name="sample", own_data=False), sentences).data

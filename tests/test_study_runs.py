@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 from distributed import LocalCluster
@@ -18,6 +19,7 @@ from pfs_lib.pixels.scores import ScoreThreshold
 from pfs_lib.study import fingerprint, runner, runs
 from pfs_lib.study.runner import Runner
 from pfs_lib.study.runs import Run
+from pfs_lib.study.setups import selector_run
 from pfs_lib.study.study import Study, curves
 from pfs_lib.training.evaluation import metrics, predict_logits
 from pfs_lib.training.recipe import Recipe
@@ -149,6 +151,20 @@ def test_users_text_stays_text_in_tables(tmp_path, monkeypatch):
     study.save_table(pd.DataFrame({"label": names, "value": -1.5}), "names")
     assert "'=1+1,-1.5,sample" in (study.tables / "names.csv").read_text(encoding="utf-8")
     assert study.table("names").label.tolist() == names
+
+
+@pytest.mark.parametrize(("shape", "studied"), [((8, 8), (32, 32)), ((20, 100, 3), (32, 32, 3)), ((10, 64), (10, 64))])
+def test_own_images_are_brought_to_a_size_that_the_models_take(shape, studied, tmp_path):
+    images, labels = np.zeros((12, *shape), np.uint8), np.arange(12) % 2
+    np.savez(tmp_path / "own.npz", train_images=images, train_labels=labels, test_images=images, test_labels=labels)
+    assert Study("sample", str(tmp_path / "own.npz")).datasets[0].image_shape == studied
+
+
+def test_the_selector_never_trains_on_the_images_that_the_sweeps_score():
+    study = Study()
+    study.run = lambda runs: pd.DataFrame({"accuracy": [0], "λ": [0]})
+    trained_on = {image.tobytes() for image in selector_run(study, "mnist_sample").data.train_images}
+    assert trained_on.isdisjoint(image.tobytes() for image in study.sweep_datasets[0].test_images)
 
 
 def test_own_data_gets_no_published_numbers():
