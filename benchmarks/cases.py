@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from itertools import product
@@ -140,6 +141,14 @@ print(time.perf_counter() - start, gigabytes("VmHWM:") - before)"""
     return float(seconds), float(gigabytes)
 
 
+def _pooling_rate(sample: str, preset: str) -> float:
+    from pfs_lib.training.presets import pool_preset  # needs OpenCV
+
+    images = _tiled(sample, 60_000)
+    pool = pool_preset(replace(pfs_lib.load_dataset(sample), name=preset), "full").features.fit(images)
+    return len(images) / race({"ours": partial(pool.transform, images)}, torch.device("cpu"))["ours"]
+
+
 def budgets(device: torch.device) -> Rows:
     if device.type != "cpu" or sys.platform != "linux" or not find_spec("cv2"):
         return
@@ -160,6 +169,8 @@ def budgets(device: torch.device) -> Rows:
             _alone("", first_use)[0] for _ in range(3)
         ),
     }
+    for kind, sample, preset in (("grey", "mnist_sample", "mnist"), ("colour", "colour_sample", "cifar10")):
+        measured[f"`SplinePool` with its masks, {kind}", "thousand images/s"] = _pooling_rate(sample, preset) / 1000
     for (case, unit), value in measured.items():
         yield {"case": case, "who": "ours", "settings": "", "value": value, "unit": unit}
 

@@ -33,7 +33,7 @@ def summary(table: pd.DataFrame) -> str:
         lines.append(f"| {work} | {peer} | {len(rows)} | {' | '.join(cells)} | {gmean(rows.speedup):.1f}× |")
     if len(budgets := table[table.work == "Budgets"]):
         lines += ["", "| Work with no peer | Measured |", "|---|--:|"]
-        lines += [f"| {row.case} | {row.value:.2g} {row.unit} |" for row in budgets.itertuples()]
+        lines += [f"| {row.case} | {row.value:.3g} {row.unit} |" for row in budgets.itertuples()]
     return "\n".join(lines) + "\n"
 
 
