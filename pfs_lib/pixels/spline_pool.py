@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from pfs_lib.data.dataset import check_images
 from pfs_lib.pixels.base import Selector, check_number, select
 from pfs_lib.pixels.edges import EdgeFuseTrim
+from pfs_lib.pixels.encoding import with_channels
 from pfs_lib.pixels.pool_kernel import REACH, Plan, pool_votes
 from pfs_lib.threads import launch
 
@@ -90,7 +91,7 @@ class SplinePool(TransformerMixin, BaseEstimator):
         self.directions = directions
 
     def fit(self, images: np.ndarray, y: object = None) -> Self:
-        images = _with_colour_axis(images)
+        images = with_channels(images)
         if not len(images):
             raise ValueError("Expected at least one image to fit on; received none.")
         chosen = np.random.default_rng(0).permutation(len(images))[:FIT_IMAGES]
@@ -118,7 +119,7 @@ class SplinePool(TransformerMixin, BaseEstimator):
 
     def histograms(self, images: np.ndarray) -> np.ndarray:
         """The summed votes, before any scaling: (N, cells, cells, channels). Needs no fitting."""
-        images = _with_colour_axis(images)
+        images = with_channels(images)
         plan = self._plan(images)
         grids = np.zeros((len(images), self.cells, self.cells, plan.bins.sum()), np.float32)
         for rows, chunk, masks in self._chunks(images):
@@ -153,7 +154,7 @@ class SplinePool(TransformerMixin, BaseEstimator):
 
     def _check_fitted(self, images: np.ndarray) -> tuple[np.ndarray, Plan]:
         check_is_fitted(self)
-        images = _with_colour_axis(images)
+        images = with_channels(images)
         plan = self._plan(images)
         if plan.bins.sum() != len(self.mean_):
             raise ValueError(
@@ -188,11 +189,6 @@ class SplinePool(TransformerMixin, BaseEstimator):
             *_three_cells(height, self.cells),
             *_three_cells(width, self.cells),
         )
-
-
-def _with_colour_axis(images: np.ndarray) -> np.ndarray:
-    images = check_images(images)
-    return images[..., None] if images.ndim == 3 else images
 
 
 def _vote(
