@@ -17,7 +17,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from pfs_lib import EdgeFuseTrim, PFSKANClassifier, PixelList, SplinePool
 from pfs_lib.classifier.storage import read_model, write_model
-from pfs_lib.pixels.controls import RandomPixels
+from pfs_lib.pixels.controls import FixedPixels, RandomPixels
 from pfs_lib.pixels.edges import CannyEdges, LogEdges, SobelEdges
 from pfs_lib.pixels.encoding import Downsample, EncodedPixels, RawPixels
 
@@ -52,6 +52,7 @@ def rewrite(path, **changes):
         PixelList(20, SobelEdges(np.float32(99.5)), "peripheral", "angular", "global"),
         EncodedPixels(),
         EncodedPixels(LogEdges()),
+        EncodedPixels(FixedPixels(0.5, seed=2)),
         RawPixels(),
         Downsample(20),
     ],

@@ -9,14 +9,14 @@ from sklearn.base import BaseEstimator, clone
 
 from pfs_lib.classifier.defaults import OrAllPixels
 from pfs_lib.pixels.augment import Augment
-from pfs_lib.pixels.controls import AllPixels, RandomPixels
+from pfs_lib.pixels.controls import AllPixels, FixedPixels, RandomPixels
 from pfs_lib.pixels.edges import CannyEdges, EdgeFuseTrim, LogEdges, SobelEdges
 from pfs_lib.pixels.encoding import Downsample, EncodedPixels, RawPixels
 from pfs_lib.pixels.pixel_list import PixelList
 from pfs_lib.pixels.spline_pool import DEFAULT_DIRECTIONS, DEFAULT_SELECTOR, SplinePool
 
 _FEATURES = SplinePool, PixelList, EncodedPixels, RawPixels, Downsample
-_SELECTORS = EdgeFuseTrim, SobelEdges, CannyEdges, LogEdges, AllPixels, RandomPixels, OrAllPixels
+_SELECTORS = EdgeFuseTrim, SobelEdges, CannyEdges, LogEdges, AllPixels, RandomPixels, FixedPixels, OrAllPixels
 # All that a file can name. These names, and those of their settings, are part of the file format.
 KINDS: dict[str, Any] = {kind.__name__: kind for kind in (*_FEATURES, *_SELECTORS, Augment)}
 _MEANING_OF_NONE: dict[type, dict[str, Any]] = {
