@@ -11,7 +11,7 @@ import torch
 
 from pfs_lib.study.places import project_folder
 
-PACKAGES = {"torch", "numpy", "numba", "scikit-learn", "opencv-python-headless", "pykan", "inkan", "convkan"}
+PACKAGES = {"torch", "numpy", "numba", "triton", "scikit-learn", "opencv-python-headless", "pykan", "inkan", "convkan"}
 
 
 def write_provenance(path: Path) -> None:

@@ -7,39 +7,49 @@ from pathlib import Path
 import nbformat
 
 from pfs_lib.files import replacing
-from pfs_lib.study.notebooks import find_notebooks
+from pfs_lib.study import benchmark_table
 from pfs_lib.study.places import build_folder, output_folder, project_folder
+from pfs_lib.study.steps import Step, find_steps
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
-def publish(profile: str, prefixes: Sequence[str]) -> list[Path]:
+def publish(profile: str, choices: Sequence[str]) -> list[Path]:
     """Publishes executed notebooks and, from the paper profile only, their figures and tables, and the timings."""
-    project, folder = project_folder(), output_folder(profile)
-    finished = {
-        project / "notebooks" / path.name: _cleaned(path) for path in find_notebooks(folder / "notebooks", prefixes)
-    }
-    for target, notebook in finished.items():
+    folder = output_folder(profile)
+    steps = [step for step in find_steps(profile, "", choices) if (folder / f"notebooks/{step.name}.ipynb").exists()]
+    timings = sorted(build_folder().glob("benchmarks/*.*")) if profile == "paper" and not choices else []
+    if not steps and not timings:
+        raise FileNotFoundError(f"nothing is finished in {folder}: run `make reproduce PROFILE={profile}` first")
+    published = _publish_steps(steps, profile)
+    return [*published, *(_fill_docs(path) if path.suffix == ".md" else _copy_result(path) for path in timings)]
+
+
+def _publish_steps(steps: list[Step], profile: str) -> list[Path]:
+    folder = output_folder(profile)
+    whole = {step.source: _cleaned(folder / "notebooks" / step.source.name) for step in steps if not step.dataset}
+    for target, notebook in whole.items():
         if [cell.source for cell in notebook.cells] != [cell.source for cell in nbformat.read(target, 4).cells]:
             raise ValueError(f"{target.name} was edited after this run, and publishing would undo that: run it again")
-    for target, notebook in finished.items():
+    for target, notebook in whole.items():
         with replacing(target) as path:
             nbformat.write(notebook, path)
-        outputs = (
-            (folder / "notebooks" / f"{target.stem}.outputs").read_text().splitlines() if profile == "paper" else []
-        )
-        for output in outputs:
+    if profile != "paper":
+        return list(whole)
+    for target in whole:
+        for part in project_folder().glob(f"figures/tables/{target.stem}.*.json"):
+            part.unlink()
+    for step in steps:
+        for output in (folder / "notebooks" / f"{step.name}.outputs").read_text().splitlines():
             _copy_result(folder / output)
-    timings = sorted(build_folder().glob("benchmarks/*.*")) if profile == "paper" and not prefixes else []
-    if not finished and not timings:
-        raise FileNotFoundError(f"nothing is finished in {folder}: run `make reproduce PROFILE={profile}` first")
-    return [*finished, *(_fill_docs(path) if path.suffix == ".md" else _copy_result(path) for path in timings)]
+    return [step.source.with_stem(step.name) for step in steps]
 
 
 def _copy_result(source: Path) -> Path:
     target = project_folder() / ("figures" if source.suffix == ".png" else "figures/tables") / source.name
     target.parent.mkdir(parents=True, exist_ok=True)
-    return shutil.copyfile(source, target)
+    (benchmark_table.merge_rows if source.stem == benchmark_table.NAME else shutil.copyfile)(source, target)
+    return target
 
 
 def _fill_docs(table: Path) -> Path:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
 from sklearn.base import BaseEstimator
 
 from pfs_lib.data.dataset import Dataset
@@ -60,21 +61,26 @@ def tuning_datasets(study: Study) -> list[Dataset]:
     return [study.load(name).validation().subset(*sizes) for name in study.profile.sweep_datasets]
 
 
-def regularization_runs(study: Study, data: Dataset) -> list[Run]:
-    """PFSKAN (M) on one of `tuning_datasets`, at each of the profile's λ and seeds."""
-    model = "PFSKAN (M)"
-    features, recipe = paper_features(model, data), paper_recipe(study, model, data)
-    return [
-        Run(data, model, features, replace(recipe, regularization=weight), seed, tags={"λ": weight})
-        for weight in map(float, study.profile.regularizations)
-        for seed in study.profile.seeds
-    ]
+def search_regularizations(study: Study) -> pd.DataFrame:
+    """PFSKAN (M) at each of the profile's λ and seeds. `chosen` marks the best on validation data, which may be 0."""
+    model, searches = "PFSKAN (M)", []
+    for data in tuning_datasets(study):
+        features, recipe = paper_features(model, data), paper_recipe(study, model, data)
+        rows = study.run(
+            Run(data, model, features, replace(recipe, regularization=weight), seed, tags={"λ": weight})
+            for weight in map(float, study.profile.regularizations)
+            for seed in study.profile.seeds
+        )
+        best = rows.groupby("λ").accuracy.mean().idxmax()
+        searches.append(rows.assign(chosen=rows["λ"] == best, channels=channel_count(data.image_shape)))
+    return pd.concat(searches, ignore_index=True)
 
 
 def benchmark_regularizations(study: Study) -> dict[int, float]:
-    """The λ of every KAN in PFSKANs Tables 4–7, by number of channels: the best on validation data, which may be 0."""
-    best = {}
-    for data in tuning_datasets(study):
-        accuracies = study.run(regularization_runs(study, data)).groupby("λ").accuracy.mean()
-        best[channel_count(data.image_shape)] = float(accuracies.idxmax())
-    return best
+    """The λ of every KAN in PFSKANs Tables 4–7, by number of channels.
+
+    Notebook 06's saved choice stands, so that benchmarks on another device use the λ that it shows.
+    """
+    saved = (study.tables / "regularizations.csv").exists()
+    rows = study.table("regularizations") if saved else search_regularizations(study)
+    return rows[rows.chosen].groupby("channels")["λ"].first().to_dict()

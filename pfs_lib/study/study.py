@@ -4,12 +4,15 @@ import os
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from pfs_lib.data.dataset import Dataset
 from pfs_lib.data.load import load_dataset
+from pfs_lib.models.catalogue import channel_count
+from pfs_lib.study import benchmark_table
 from pfs_lib.study.places import build_folder, output_folder
 from pfs_lib.study.profiles import PROFILES
 from pfs_lib.study.runner import Runner
@@ -48,6 +51,10 @@ class Study:
         self._loaded: dict[str, Dataset] = {}
         use_style()
 
+    def narrow(self, dataset: str) -> None:
+        """Leaves only this one in `datasets`. Call it before they are used."""
+        self.profile = replace(self.profile, datasets=(dataset,))
+
     @cached_property
     def datasets(self) -> list[Dataset]:
         """For benchmarks: train on the training split, score the test split."""
@@ -81,9 +88,21 @@ class Study:
 
     def save_table(self, table: pd.DataFrame, name: str) -> None:
         """Writes the columns, not the index, and leaves out per-epoch curves."""
-        table = table.drop(columns="curve", errors="ignore").assign(profile=self.name)
+        self._write(table.drop(columns="curve", errors="ignore"), self.tables / f"{name}.csv")
+
+    def save_benchmarks(self, results: pd.DataFrame, source: str) -> None:
+        """Puts test results into the table `benchmarks`, beside those of other sources and datasets."""
+        kinds = {data.name: "grey" if channel_count(data.image_shape) == 1 else "colour" for data in self.datasets}
+        rows = results.assign(
+            source=source, images=results.dataset.map(kinds), regularization=results.get("regularization", 0.0)
+        )
+        with TemporaryDirectory() as folder:
+            self._write(rows[benchmark_table.COLUMNS], new := Path(folder, "new.csv"))
+            benchmark_table.merge_rows(new, self.tables / f"{benchmark_table.NAME}.csv")
+
+    def _write(self, table: pd.DataFrame, path: Path) -> None:
         self.tables.mkdir(parents=True, exist_ok=True)
-        table.map(_as_text).to_csv(self.tables / f"{name}.csv", index=False, float_format="%.6g")
+        table.assign(profile=self.name).map(_as_text).to_csv(path, index=False, float_format="%.6g")
 
     def table(self, name: str) -> pd.DataFrame:
         """A saved table. Charts drawn from these alone can be redrawn without running anything."""
