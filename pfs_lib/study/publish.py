@@ -8,21 +8,41 @@ import nbformat
 
 from pfs_lib.files import replacing
 from pfs_lib.study import benchmark_table
+from pfs_lib.study.evidence import measured_evidence
+from pfs_lib.study.notebooks import run_step
 from pfs_lib.study.places import build_folder, output_folder, project_folder
+from pfs_lib.study.report import README_BLOCKS
 from pfs_lib.study.steps import Step, find_steps
 
+FINDINGS = "11_findings.ipynb"
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def publish(profile: str, choices: Sequence[str]) -> list[Path]:
-    """Publishes executed notebooks and, from the paper profile only, their figures and tables, and the timings."""
+    """Publishes executed notebooks and, from the paper profile only, their results, the timings and what follows."""
     folder = output_folder(profile)
     steps = [step for step in find_steps(profile, "", choices) if (folder / f"notebooks/{step.name}.ipynb").exists()]
     timings = sorted(build_folder().glob("benchmarks/*.*")) if profile == "paper" and not choices else []
     if not steps and not timings:
         raise FileNotFoundError(f"nothing is finished in {folder}: run `make reproduce PROFILE={profile}` first")
     published = _publish_steps(steps, profile)
-    return [*published, *(_fill_docs(path) if path.suffix == ".md" else _copy_result(path) for path in timings)]
+    for path in timings:
+        if path.suffix == ".md":
+            _fill(project_folder() / "docs" / "performance.md", path.stem, path.read_text(encoding="utf-8"))
+        else:
+            published.append(_copy_result(path))
+    if profile == "paper" and (findings := project_folder() / "notebooks" / FINDINGS).exists():
+        published += _restate_results(Step(findings))
+    return list(dict.fromkeys(published))
+
+
+def _restate_results(findings: Step) -> list[Path]:
+    """The findings and the README, from the tables as they now stand."""
+    run_step(findings, "paper")
+    readme, measured = project_folder() / "README.md", measured_evidence()
+    for name, block in README_BLOCKS.items():
+        _fill(readme, name, block(measured))
+    return [*_publish_steps([findings], "paper"), readme]
 
 
 def _publish_steps(steps: list[Step], profile: str) -> list[Path]:
@@ -52,14 +72,12 @@ def _copy_result(source: Path) -> Path:
     return target
 
 
-def _fill_docs(table: Path) -> Path:
-    """Puts a Markdown table between its two markers on the performance page; a new one goes at the end."""
-    page, marker = project_folder() / "docs" / "performance.md", f"<!-- {table.stem} -->\n"
+def _fill(page: Path, name: str, block: str) -> Path:
+    """Puts Markdown between its two markers on a page; a new block goes at the end."""
+    marker = f"<!-- {name} -->\n"
     before, _, rest = page.read_text(encoding="utf-8").partition(marker)
     with replacing(page) as path:
-        path.write_text(
-            marker.join([before, table.read_text(encoding="utf-8"), rest.partition(marker)[2]]), encoding="utf-8"
-        )
+        path.write_text(marker.join([before, block, rest.partition(marker)[2]]), encoding="utf-8")
     return page
 
 

@@ -1,0 +1,78 @@
+"""The Markdown that states results, in the README and the findings notebook: all of it computed from tables."""
+
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+from scipy.stats import gmean
+
+from pfs_lib.study.charts import mean_and_sd
+from pfs_lib.study.claims import CLAIMS, GREY, KKAN, SIZES, largest_pfskan
+from pfs_lib.study.evidence import Evidence, published_evidence
+from pfs_lib.study.study import PAPER_NAMES
+from pfs_lib.study.verdicts import FAILS, HOLDS, NOISE, judge, overall
+
+PAPERS = {"P": "PFSKANs", "C": "Convolutional KANs"}  # by the first letter of a claim's id
+WORDING = {HOLDS: "holds", NOISE: "within noise", FAILS: "not reproduced under these readings"}
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in (header, ["---"] * len(header), *rows))
+
+
+def pfskan_headline(measured: Evidence) -> str:
+    """Our seconds all come from notebook 09, which times these three models on one processor."""
+    rows = []
+    for dataset in SIZES:
+        models = largest_pfskan(dataset), "PFSKAN-Pool (half)", "PFSKAN-Pool (full)"
+        seconds = (measured.mean("pool_targets", "cpu_s", dataset=dataset, model=model).value for model in models)
+        ours = (_measured_cell(measured, dataset, *pair) for pair in zip(models, seconds, strict=True))
+        rows.append([PAPER_NAMES[dataset], _published_cell(dataset, models[0]), *ours])
+    header = "Largest PFSKAN, published", "The same, reproduced", "Our PFSKAN-Pool (half)", "Our PFSKAN-Pool (full)"
+    return markdown_table(["Test accuracy, %<br>parameters · training time", *header], rows)
+
+
+def kkan_headline(measured: Evidence) -> str:
+    rows = []
+    for dataset in GREY:
+        rows.append([PAPER_NAMES[dataset]])
+        for model in (KKAN, "CNN (Medium)"):
+            seconds = measured.benchmark(dataset, model, "train_s").value
+            rows[-1] += [_published_cell(dataset, model), _measured_cell(measured, dataset, model, seconds)]
+    header = "KKAN, published", "KKAN, reproduced", "Medium CNN, published", "Medium CNN, reproduced"
+    return markdown_table(["Test accuracy, %<br>parameters · training time", *header], rows)
+
+
+def claim_verdicts(measured: Evidence) -> pd.Series:
+    return judge(CLAIMS, measured).groupby("claim", sort=False).verdict.agg(overall)
+
+
+def verdict_counts(measured: Evidence) -> str:
+    papers = claim_verdicts(measured).groupby(lambda claim: PAPERS[claim[0]], sort=False)
+    rows = ([paper, len(own), *((own == kind).sum() for kind in WORDING)] for paper, own in papers)
+    return markdown_table(["Paper", "Claims", "Hold", "Within noise", WORDING[FAILS].capitalize()], rows)
+
+
+def speed_headline(measured: Evidence) -> str:
+    """Geometric means over each benchmark's cases."""
+    columns = {"KAN forward + backward": ("inkan", "pykan"), "KANConv2d forward + backward": ("convkan, compiled",)}
+    rows = []
+    for name, machine in (("speed_cpu", "Two CPU cores"),):
+        times = measured.table(name).pivot(index=["work", "case"], columns="who", values="value")
+        leads = (gmean(times[peer][work] / times.ours[work]) for work, peers in columns.items() for peer in peers)
+        rows.append([machine, *(f"{lead:.{int(lead < 10)}f}×" for lead in leads)])
+    return markdown_table(["Our speed in a training step", "against inkan", "pykan", "convkan, compiled"], rows)
+
+
+README_BLOCKS = {block.__name__: block for block in (pfskan_headline, kkan_headline, verdict_counts, speed_headline)}
+
+
+def _published_cell(dataset: str, model: str) -> str:
+    accuracy, parameters, seconds = (
+        published_evidence().benchmark(dataset, model, column).value for column in ("accuracy", "parameters", "train_s")
+    )
+    return f"{accuracy:.2f}<br>{parameters:,.0f} · {seconds:,.0f} s"
+
+
+def _measured_cell(measured: Evidence, dataset: str, model: str, seconds: float) -> str:
+    rows = measured.table("benchmarks").set_index("dataset").loc[dataset].query("model == @model")
+    return f"**{mean_and_sd(rows.accuracy)}**<br>{rows.parameters.iloc[0]:,} · {seconds:,.{int(seconds < 10)}f} s"

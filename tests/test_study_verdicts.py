@@ -1,0 +1,59 @@
+"""How claims are judged."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from pfs_lib.study.claims import CLAIMS
+from pfs_lib.study.evidence import Estimate, Evidence, published_evidence
+from pfs_lib.study.verdicts import FAILS, HOLDS, NOISE, Check, judge, overall
+
+
+def test_the_papers_own_numbers_fail_exactly_four_claims():
+    verdicts = judge(CLAIMS, published_evidence()).groupby("claim").verdict.agg(overall)
+    assert len(verdicts) == 32
+    assert set(verdicts.index[verdicts == FAILS]) == {"P14", "P15", "P19", "C04"}
+    assert set(verdicts.index[verdicts == "not printed"]) == {f"P{number}" for number in range(20, 26)}
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "relation", "expected"),
+    [
+        (1.3, 0.1, "≥", HOLDS),
+        (1.1, 0.1, "≥", NOISE),
+        (0.9, 0.1, "≥", NOISE),
+        (0.7, 0.1, "≥", FAILS),
+        (0.7, 0.1, "<", HOLDS),
+        (1.3, 0.1, "≤", FAILS),
+        (1, 0, "≤", HOLDS),
+        (1, 0, "<", FAILS),
+        (1, 0, ">", FAILS),
+        (1.2, 0.1, "±", HOLDS),
+        (0.4, 0.1, "±", NOISE),
+        (0.2, 0.1, "±", FAILS),
+    ],
+)
+def test_a_check_needs_two_standard_errors_either_way(value, error, relation, expected):
+    assert Check("", "", Estimate(value, error), relation, bound=1, tolerance=0.5).verdict == expected
+
+
+def test_a_claim_takes_its_worst_check():
+    assert [overall(found) for found in ([HOLDS], [HOLDS, NOISE], [FAILS, NOISE, HOLDS])] == [HOLDS, NOISE, FAILS]
+
+
+def test_a_difference_over_its_error_is_welchs_t():
+    first, second = [90.1, 90.6, 90.2], [89.0, 90.0, 88.7]
+    rows = pd.DataFrame({"dataset": "d", "model": [*"aaabbb"], "seed": [0, 1, 2] * 2, "accuracy": first + second})
+    evidence = Evidence(lambda name: rows, measured=True)
+    gap = evidence.benchmark("d", "a") - evidence.benchmark("d", "b")
+    assert gap.value / gap.error == pytest.approx(stats.ttest_ind(first, second, equal_var=False).statistic)
+    one_seed = Evidence(lambda name: rows[:1], measured=True).benchmark("d", "a")
+    assert one_seed.error == pytest.approx(stats.binom(10_000, 0.901).std() / 100)
+    with pytest.raises(ValueError, match="benchmarks lacks accuracy"):
+        evidence.benchmark("d", "c")
+
+
+def test_a_ratios_error_agrees_with_simulation():
+    draws = np.random.default_rng(0).normal([30, 10], [0.6, 0.3], (100_000, 2))
+    assert (Estimate(30, 0.6) / Estimate(10, 0.3)).error == pytest.approx(np.divide(*draws.T).std(), rel=0.02)
