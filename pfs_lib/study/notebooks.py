@@ -14,7 +14,7 @@ from traitlets.config import Config
 from pfs_lib.files import replacing
 from pfs_lib.study.places import build_folder, output_folder, project_folder
 from pfs_lib.study.provenance import write_provenance
-from pfs_lib.study.steps import Step, find_notebooks, find_steps, tagged
+from pfs_lib.study.steps import REPORT, Step, find_notebooks, find_steps, tagged
 
 
 def reproduce(profile: str, data: str, choices: Sequence[str]) -> Path:
@@ -36,13 +36,11 @@ def run_step(step: Step, profile: str, data: str = "") -> None:
         # papermill writes its output even on failure: there it stays, to be read, under a name that says so.
         unfinished, before = folder / "unfinished.ipynb", _outputs(folder)
         nbformat.write(_cells_of(step), unfinished)
-        _execute(unfinished, step.name, PROFILE=profile, DATA=data)
+        _execute(unfinished, step.name, PROFILE=profile, DATA=data, **({"TRAIN": False} if step.part == REPORT else {}))
         write_provenance(folder / "tables" / f"{step.name}.json")
         written = sorted(name for name, _ in _outputs(folder) - before)
         target.with_suffix(".outputs").write_text("".join(f"{name}\n" for name in written))
         unfinished.replace(target)
-        for part in folder.glob(f"*/{step.name}.*.*"):  # the whole notebook stands for its datasets' steps
-            part.unlink()
 
 
 def _cells_of(step: Step) -> nbformat.NotebookNode:
@@ -81,7 +79,7 @@ def _outputs(folder: Path) -> set[tuple[str, int]]:
     return {(path.relative_to(folder).as_posix(), path.stat().st_mtime_ns) for path in paths}
 
 
-def _execute(path: Path, title: str, **parameters: str) -> None:
+def _execute(path: Path, title: str, **parameters: object) -> None:
     """In place."""
     os.environ["PFS_BUILD"] = str(build_folder())  # the kernel runs in another folder
     if data_folder := os.getenv("PFS_DATA_DIR"):

@@ -56,9 +56,6 @@ def _publish_steps(steps: list[Step], profile: str) -> list[Path]:
             nbformat.write(notebook, path)
     if profile != "paper":
         return list(whole)
-    for target in whole:
-        for part in project_folder().glob(f"figures/tables/{target.stem}.*.json"):
-            part.unlink()
     for step in steps:
         for output in (folder / "notebooks" / f"{step.name}.outputs").read_text().splitlines():
             _copy_result(folder / output)

@@ -1,4 +1,4 @@
-"""The steps of a study: each notebook and, before a long one, its training on each dataset."""
+"""The steps of a study. A notebook is one step, unless it has `by-dataset` cells: those are a step for each dataset."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,10 +9,16 @@ import nbformat
 from pfs_lib.study.places import project_folder
 from pfs_lib.study.profiles import PROFILES
 
+REPORT = "report"  # the last part of a split notebook: all of it, on the rows that the other parts saved
+
 
 class Step(NamedTuple):
     source: Path
-    dataset: str = ""  # with one, the step is only the notebook's `by-dataset` cells
+    part: str = ""  # of a split notebook: a dataset's name, or REPORT
+
+    @property
+    def dataset(self) -> str:
+        return "" if self.part == REPORT else self.part
 
     @property
     def name(self) -> str:
@@ -27,12 +33,11 @@ def find_steps(profile: str, data: str, choices: Sequence[str]) -> list[Step]:
     """All steps in order, or the chosen ones: "07" is all of that notebook's, and "07:mnist" is one."""
     steps = []
     for source in find_notebooks():
-        if not data and tagged(nbformat.read(source, 4), "by-dataset"):
-            steps += [Step(source, dataset) for dataset in PROFILES[profile].datasets]
-        steps.append(Step(source))
+        split = not data and tagged(nbformat.read(source, 4), "by-dataset")
+        steps += [Step(source, part) for part in ((*PROFILES[profile].datasets, REPORT) if split else ("",))]
     for choice in choices:
         if not any(_matches(step, choice) for step in steps):
-            known = " ".join(step.source.name[:2] + (step.dataset and f":{step.dataset}") for step in steps)
+            known = " ".join(step.source.name[:2] + (step.part and f":{step.part}") for step in steps)
             raise FileNotFoundError(f"there is no step {choice!r}; the steps are {known}")
     return [step for step in steps if not choices or any(_matches(step, choice) for choice in choices)]
 
@@ -42,5 +47,5 @@ def tagged(notebook: nbformat.NotebookNode, tag: str) -> list[nbformat.NotebookN
 
 
 def _matches(step: Step, choice: str) -> bool:
-    prefix, _, dataset = choice.partition(":")
-    return step.source.name.startswith(prefix) and dataset in ("", step.dataset)
+    prefix, _, part = choice.partition(":")
+    return step.source.name.startswith(prefix) and part in ("", step.part)
