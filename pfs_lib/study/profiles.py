@@ -18,7 +18,7 @@ class Profile:
     regularizations: tuple[float, ...]  # λ
     score_thresholds: tuple[float, ...]
     pixel_budgets: tuple[int, ...]
-    sparsities: tuple[float, ...]  # λ again, up to a weight that switches edges off
+    sparsities: tuple[float, ...]  # fewer values of λ, up to one that switches edges off
     pool_epoch_cap: int  # on the epochs of PFSKAN-Pool's presets
     pool_shares: tuple[float, ...]
 
@@ -53,7 +53,7 @@ PROFILES = {
         sweep_epochs=10,
         selector_images=None,
         selector_epochs=20,
-        regularizations=(0, 1e-6, 1e-5, 1e-4, 1e-3),
+        regularizations=(0, 1e-6, 1e-5, 1e-4, 1e-3, 3e-3, 1e-2),
         score_thresholds=(0, 0.0025, 0.005, 0.01, 0.02, 0.03, 0.05),
         pixel_budgets=(40, 60, 80, 100, 122, 142, 170, 200, 250),
         sparsities=(0, 1e-4, 1e-3, 3e-3, 1e-2),

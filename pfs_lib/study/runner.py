@@ -1,6 +1,7 @@
 """Executes runs at most once each: in this process, in several, or on a Dask cluster."""
 
 import json
+import warnings
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -67,6 +68,9 @@ class Runner:
                 count_workers = backend.effective_n_jobs
                 backend.effective_n_jobs = lambda jobs: max(2, count_workers(jobs))
             else:
+                # loky replaces a worker whose memory has grown, as a larger dataset makes it do. No run is lost.
+                stack.enter_context(warnings.catch_warnings())
+                warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
                 stack.enter_context(joblib.parallel_config("loky", inner_max_num_threads=self._threads()))
             jobs = -1 if self.scheduler else self.jobs
             settings = str(choose_device(self.device)), self._threads(), fingerprint(), jobs == 1

@@ -68,7 +68,7 @@ def search_regularizations(study: Study) -> pd.DataFrame:
         features, recipe = paper_features(model, data), paper_recipe(study, model, data)
         rows = study.run(
             Run(data, model, features, replace(recipe, regularization=weight), seed, tags={"λ": weight})
-            for weight in map(float, sorted({*study.profile.regularizations, *study.profile.sparsities}))
+            for weight in map(float, study.profile.regularizations)
             for seed in study.profile.seeds
         )
         best = rows.groupby("λ").accuracy.mean().idxmax()
