@@ -60,7 +60,7 @@ def training_step(device: torch.device) -> Rows:
             models["pykan"].to(device)
         case = f"{'→'.join(map(str, widths))}, batch {rows}, grid {grid}"
         yield from _compare(
-            case, _bind(models, _step, x), device, _bind(peers.inkan_settings(widths, grid, rows, device), _step, x)
+            case, _bind(models, _step, x), device, _bind(peers.inkan_settings(widths, grid, rows), _step, x)
         )
 
 
@@ -69,7 +69,7 @@ def inference(device: torch.device) -> Rows:
         x = _uniform(rows, widths[0], device=device)
         ours, inkan = (
             _bind(models, _infer, x)
-            for models in ({"ours": pfs_lib.KAN(widths)}, peers.inkan_settings(widths, 5, rows, device))
+            for models in ({"ours": pfs_lib.KAN(widths)}, peers.inkan_settings(widths, 5, rows))
         )
         yield from _compare(f"{'→'.join(map(str, widths))}, batch {rows:,}", ours, device, inkan)
 
@@ -89,7 +89,7 @@ def _plain_loop(model: nn.Module, x: Tensor) -> None:
 def pfskan_epoch(device: torch.device) -> Rows:
     x = _uniform(60_000, 244, device=device)
     ours = _bind({"ours": pfs_lib.build_model("PFSKAN (M)")}, _our_loop, x)
-    inkan = _bind(peers.inkan_settings([244, 24, 10], 5, 64, device), _plain_loop, x)
+    inkan = _bind(peers.inkan_settings([244, 24, 10], 5, 64), _plain_loop, x)
     yield from _compare("60,000 rows, batch 64", ours, device, inkan)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 
-def inkan_settings(widths: list[int], grid_size: int, rows: int, device: torch.device) -> dict[str, nn.Module]:
+def inkan_settings(widths: list[int], grid_size: int, rows: int) -> dict[str, nn.Module]:
     """Each way to run inkan that can be its fastest."""
     if not find_spec("inkan"):
         return {}
@@ -26,10 +26,6 @@ def inkan_settings(widths: list[int], grid_size: int, rows: int, device: torch.d
             build(compile_basis=False, basis_mode="dense"), dynamic=False
         ),
     }
-    if device.type == "cuda":
-        settings["whole model compiled, CUDA graphs"] = torch.compile(
-            build(compile_basis=False, basis_mode="dense"), dynamic=False, mode="reduce-overhead"
-        )
     if rows * widths[0] * widths[1] < 2**22:  # these two save overhead and add work, so they win only when small
         settings |= {"eager": build(compile_basis=False), "direct": build(contraction="direct")}
     return settings

@@ -6,7 +6,6 @@ from importlib.util import find_spec
 import matplotlib.pyplot as plt
 import pandas as pd
 import seaborn as sns
-import torch
 from scipy.stats import gmean
 from tqdm import tqdm
 
@@ -59,7 +58,6 @@ def main() -> None:
     parser.add_argument("--only", default="", help="time the work whose name holds this text, and write no files")
     args = parser.parse_args()
     device = choose_device(args.device)
-    torch.backends.cudnn.allow_tf32 = False  # on a GPU, our convolution alone would gain from the lower precision
     if missing := [name for name in ("inkan", "kan", "convkan") if not find_spec(name)]:
         print(f"Left out, since they are not installed: {', '.join(missing)}. See docs/performance.md.")
     rows = ({"work": work} | row for work, case in CASES.items() if args.only in work for row in case(device))

@@ -14,7 +14,6 @@ from pfs_lib.training import loop
 from pfs_lib.training.evaluation import metrics, predict_logits
 from pfs_lib.training.optimizer import LeanAdamW
 from pfs_lib.training.recipe import Recipe
-from pfs_lib.training.replay import replayable
 
 X = np.random.default_rng(0).uniform(-1, 1, (193, 4)).astype(np.float32)
 LABELS = (X[:, 0] ** 2 > 0.25).astype(np.uint8)
@@ -119,16 +118,6 @@ def test_balancing_with_smoothing_keeps_a_common_class_and_allows_an_absent_one(
     model, x = nn.Linear(1, 3), labels[:, None].astype(np.float32)
     fit(model, Recipe(100, 200, 0.1, gamma=1, balanced=True, label_smoothing=0.1), x, labels)
     assert predict_logits(model, x).argmax(1).tolist() == labels.tolist()
-
-
-def test_only_models_with_no_python_of_the_users_are_replayed():
-    class Own(nn.Identity):
-        pass
-
-    hooked = KAN([4, 2])
-    hooked.layers[0].register_forward_hook(print)
-    assert replayable(nn.Sequential(nn.BatchNorm1d(4), KAN([4, 2])))
-    assert not any(map(replayable, [hooked, nn.Sequential(Own()), nn.BatchNorm1d(4, momentum=None)]))
 
 
 def test_metrics_are_macro_averages_in_percent():

@@ -1,11 +1,7 @@
-"""Sends float32 work to the kernels, and everything else to the plain formulas that they are tested against."""
+"""Sends float32 CPU work to the kernels, and everything else to the plain formulas that they are tested against."""
 
-import shutil
-import sysconfig
 from collections.abc import Callable
 from functools import cache, partial
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +15,7 @@ from pfs_lib.kan.edge_kernels import NORMS, OUTPUTS
 from pfs_lib.kan.splines import Polynomials
 from pfs_lib.threads import launch
 
-PLAIN_CHUNK = 2**25  # values of the largest temporary that a plain formula makes at once; four times as many on CUDA
+PLAIN_CHUNK = 2**25  # values of the largest temporary that a plain formula makes at once
 
 
 def reduce_edges(mode: int, polynomials: Polynomials, x: Tensor, grid: Tensor, *weights: Tensor) -> Tensor:
@@ -33,10 +29,7 @@ def reduce_edges(mode: int, polynomials: Polynomials, x: Tensor, grid: Tensor, *
 
 def expand(x: Tensor, grid: Tensor, grid_size: int, polynomials: Polynomials) -> Tensor:
     """`splines.expand`."""
-    if not (_kernels_apply(x, grid) or _triton_applies(x, grid)):
-        return splines.expand(x, grid, grid_size, polynomials)
-    differentiable = x.requires_grad and torch.is_grad_enabled()
-    return (_Expand.apply if differentiable else _kernel_expand)(x, grid, grid_size, polynomials)
+    return (_Expand.apply if _kernels_apply(x, grid) else splines.expand)(x, grid, grid_size, polynomials)
 
 
 def plain_reduce_edges(mode: int, polynomials: Polynomials, x: Tensor, grid: Tensor, *weights: Tensor) -> Tensor:
@@ -44,13 +37,13 @@ def plain_reduce_edges(mode: int, polynomials: Polynomials, x: Tensor, grid: Ten
     n_in, height, n_out = table.shape
 
     def reduce(rows: Tensor) -> Tensor:
-        expanded = (expand if rows.is_cuda else splines.expand)(rows, grid, height - len(polynomials), polynomials)
+        expanded = splines.expand(rows, grid, height - len(polynomials), polynomials)
         if mode == OUTPUTS:
             return expanded.flatten(1) @ table.flatten(0, 1)
         sizes = (expanded.transpose(0, 1) @ table).abs()  # (inputs, rows, outputs)
         return sizes.sum(1, dtype=torch.promote_types(sizes.dtype, torch.float32)) if mode == NORMS else sizes.amax(2).T
 
-    step = max(1, PLAIN_CHUNK * (4 if x.is_cuda else 1) // (n_in * (height if mode == OUTPUTS else height + n_out)))
+    step = max(1, PLAIN_CHUNK // (n_in * (height if mode == OUTPUTS else height + n_out)))
     if _transformed() or len(x) <= step:  # splitting would pin a traced batch size
         return reduce(x)
     # Recomputed in the backward pass, or autograd would hold every chunk's temporaries at once.
@@ -63,18 +56,6 @@ def _kernels_apply(*tensors: Tensor) -> bool:
         if tensor.dtype is not torch.float32 or not tensor.is_cpu:
             return False
     return not _transformed()
-
-
-def _triton_applies(x: Tensor, grid: Tensor) -> bool:
-    fits = x.is_cuda and x.device == grid.device and x.dtype is grid.dtype is torch.float32
-    return fits and not _transformed() and _triton_runs(x.device)
-
-
-@cache
-def _triton_runs(device: torch.device) -> bool:
-    """Triton comes with torch on Linux only, wants an Ampere or later GPU, and builds its launcher from C."""
-    compiles = any(map(shutil.which, ("gcc", "clang"))) and Path(sysconfig.get_path("include"), "Python.h").exists()
-    return compiles and find_spec("triton") is not None and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def _transformed() -> bool:
@@ -145,22 +126,11 @@ class _ReduceEdges(torch.autograd.Function):
         return None, None, grad_x if ctx.needs_input_grad[2] else None, None, *grad_weights
 
 
-def _launch_expand(x: Tensor, grid: Tensor, polynomials: Polynomials, expanded: Tensor, grad_x: Tensor | None) -> None:
-    if x.is_cuda:
-        from pfs_lib.kan import cuda_kernel  # imports Triton
-
-        return cuda_kernel.launch(x, grid, polynomials, expanded, grad_x)
-    grad_x = x.new_empty(0) if grad_x is None else grad_x
+def _launch_expand(x: Tensor, grid: Tensor, polynomials: Polynomials, expanded: Tensor, grad_x: Tensor) -> None:
     cyclic = grid.numpy().take(np.arange(grid.shape[1] + basis_kernels.BLOCK), axis=1, mode="wrap")
     values, rows, grads = _arrays(x.flatten(), expanded.flatten(0, -2), grad_x.flatten())
     coefficients, taps = _constants(polynomials)
     launch(basis_kernels.expand, 5 * len(values), values, cyclic, coefficients, rows, grads, taps)
-
-
-def _kernel_expand(x: Tensor, grid: Tensor, grid_size: int, polynomials: Polynomials) -> Tensor:
-    expanded = x.new_empty(*x.shape, grid_size + len(polynomials))
-    _launch_expand(x.detach(), grid, polynomials, expanded, None)
-    return expanded
 
 
 class _Expand(torch.autograd.Function):
@@ -168,7 +138,9 @@ class _Expand(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, grid: Tensor, grid_size: int, polynomials: Polynomials) -> Tensor:
         ctx.grid_size, ctx.polynomials = grid_size, polynomials
         ctx.save_for_backward(x, grid)
-        return _kernel_expand(x, grid, grid_size, polynomials)
+        expanded = x.new_empty(*x.shape, grid_size + len(polynomials))
+        _launch_expand(x, grid, polynomials, expanded, x.new_empty(0))
+        return expanded
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:

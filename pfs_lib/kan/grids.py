@@ -20,20 +20,18 @@ def refit(
 
     Also returns E (inputs, old bases, old bases): cᵀEc is the mean squared change of a spline with coefficients c.
     The fit is on `samples` (rows, inputs), if any, and on the whole new range at the weight `keep_shape`. It works
-    in float64, and returns on the CPU.
+    in float64 on the CPU.
     """
-    device = old[0].device if old[0].is_cuda else "cpu"  # other accelerators lack float64
-    grids = [(ends.to(device).double(), size) for ends, size in (new, old)]
+    grids = [(ends.cpu().double(), size) for ends, size in (new, old)]
 
     def moments(points: Tensor) -> Tensor:
         sums = torch.zeros((), dtype=torch.float64)
-        for chunk in points.split(max(1, CHUNK // points.shape[1])):
-            rows = chunk.to(device).double()
-            both = torch.cat([bases(rows, *grid, polynomials) for grid in grids], -1).transpose(0, 1)
+        for rows in points.split(max(1, CHUNK // points.shape[1])):
+            both = torch.cat([bases(rows.cpu().double(), *grid, polynomials) for grid in grids], -1).transpose(0, 1)
             sums = sums + both.mT @ both
-        return sums.cpu() / len(points)
+        return sums / len(points)
 
-    low, high = grids[0][0].cpu()
+    low, high = grids[0][0]
     count = 4 * len(polynomials) * max(old[1], new[1])
     even = moments(low + (high - low) * ((torch.arange(count).double() + 0.5) / count).unsqueeze(1))
     seen, weight = (even, 0) if samples is None else (moments(samples), max(keep_shape, TIE_BREAK / len(samples)))

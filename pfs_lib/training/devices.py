@@ -16,16 +16,10 @@ def choose_device(device: Device = None) -> torch.device:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed torch and keep cuDNN to repeatable algorithms inside the block; the caller's state returns afterwards."""
-    cudnn = torch.backends.cudnn
-    before = cudnn.deterministic, cudnn.benchmark
+    """Seed torch inside the block, and give the caller's random state back afterwards."""
     with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
         torch.manual_seed(seed)
-        cudnn.deterministic, cudnn.benchmark = True, False
-        try:
-            yield
-        finally:
-            cudnn.deterministic, cudnn.benchmark = before
+        yield
 
 
 def clock(device: torch.device) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -13,14 +13,12 @@ from torch.nn import functional
 from torch.optim import lr_scheduler
 from tqdm.auto import trange
 
-from pfs_lib.kan.layer import Device
+from pfs_lib.kan.layer import Device, SplineLayer
 from pfs_lib.kan.recording import layer_inputs
 from pfs_lib.training.devices import choose_device, clock, seeded
 from pfs_lib.training.evaluation import predict_logits
-from pfs_lib.training.objective import LayerInputs, Objective
 from pfs_lib.training.optimizer import LeanAdamW
 from pfs_lib.training.recipe import Recipe
-from pfs_lib.training.replay import Replayed, replayable
 
 
 class Features(Protocol):
@@ -49,19 +47,11 @@ def fit(
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     targets = torch.tensor(labels, dtype=torch.long, device=device)
     steps = math.ceil(len(targets) / recipe.batch_size)
-    replay = device.type == "cuda" and replayable(model)
+    trainer = _Trainer(model, recipe, targets, steps)
     views = _views(features, images, recipe, seed, device)
     watched = None if monitor is None else torch.as_tensor(features.transform(monitor[0]), device=device)
 
-    recording: AbstractContextManager[LayerInputs] = (
-        layer_inputs(model) if recipe.regularization or recipe.grid_updates else nullcontext({})
-    )
-    with (
-        seeded(seed),
-        recording as seen,
-        trange(1, recipe.epochs + 1, unit="epoch", leave=False, disable=not progress) as epochs,
-    ):
-        trainer = _Trainer(Objective(model, recipe, targets, seen), steps, replay)
+    with seeded(seed), trange(1, recipe.epochs + 1, unit="epoch", leave=False, disable=not progress) as epochs:
         for epoch in epochs:
             start = clock(device)
             inputs = next(views)
@@ -108,10 +98,8 @@ def _views(features: Features, images: np.ndarray, recipe: Recipe, seed: int, de
 class _Trainer:
     """The optimiser's state between epochs. A step never waits for the device; only grid updates do, between steps."""
 
-    def __init__(self, objective: Objective, steps: int, replay: bool) -> None:
-        self.model, self.recipe, self.steps_done = objective.model, objective.recipe, 0
-        model, recipe = self.model, self.recipe
-        self.backward = Replayed(objective.backward, model.parameters()) if replay else objective.backward
+    def __init__(self, model: nn.Module, recipe: Recipe, targets: Tensor, steps: int) -> None:
+        self.model, self.recipe, self.targets, self.steps_done = model, recipe, targets, 0
         self.optimizer = LeanAdamW(model.parameters(), recipe.learning_rate, recipe.weight_decay)
         self.optimizer.zero_grad()
         self.schedule = (
@@ -119,23 +107,45 @@ class _Trainer:
             if recipe.schedule == "one_cycle"
             else lr_scheduler.StepLR(self.optimizer, recipe.decay_every, recipe.gamma)
         )
+        self.image_weights = 1 / targets.bincount()[targets] if recipe.balanced else None
+        self.following = [
+            layer
+            for name in recipe.grid_updates
+            for layer in model.get_submodule(name).modules()
+            if isinstance(layer, SplineLayer)
+        ]
 
     def epoch(self, inputs: Tensor, batches: tuple[Tensor, ...]) -> float:
         """Returns the mean loss."""
         recipe, losses = self.recipe, []
         self.model.train()
-        for batch in batches:
-            loss, followed = self.backward(inputs.index_select(0, batch), batch)
-            self.optimizer.step_and_clear()
-            losses.append(loss.clone())
-            if recipe.schedule == "one_cycle":
-                self.schedule.step()
-            if followed and self.steps_done % recipe.grid_update_every == 0:
-                if not loss.isfinite():
-                    return math.nan
-                for layer, seen in followed.items():
-                    layer.update_grid(seen, self.optimizer, keep_shape=1)
-            self.steps_done += 1
+        with ExitStack() as hooks:
+            seen = hooks.enter_context(layer_inputs(self.model)) if recipe.regularization or self.following else {}
+            for batch in batches:
+                loss = self._cross_entropy(self.model(inputs.index_select(0, batch)), batch)
+                if recipe.regularization:
+                    terms = (layer.regularization_loss(x[: recipe.regularization_rows]) for layer, x in seen.items())
+                    loss = loss + recipe.regularization * sum(terms)
+                loss.backward()
+                self.optimizer.step_and_clear()
+                losses.append(loss.detach())
+                if recipe.schedule == "one_cycle":
+                    self.schedule.step()
+                if self.following and self.steps_done % recipe.grid_update_every == 0:
+                    if not loss.isfinite():
+                        return math.nan
+                    for layer in self.following:
+                        layer.update_grid(seen[layer], self.optimizer, keep_shape=1)
+                self.steps_done += 1
         if recipe.schedule == "exponential":
             self.schedule.step()
         return torch.stack(losses).mean().item()
+
+    def _cross_entropy(self, logits: Tensor, batch: Tensor) -> Tensor:
+        targets, smoothing = self.targets.index_select(0, batch), self.recipe.label_smoothing
+        if self.image_weights is None:
+            return functional.cross_entropy(logits, targets, label_smoothing=smoothing)
+        # torch's own class weights would also scale the smoothing, which then favours rare classes in every image.
+        weights = self.image_weights.index_select(0, batch)
+        losses = functional.cross_entropy(logits, targets, reduction="none", label_smoothing=smoothing)
+        return (losses * weights).sum() / weights.sum()
