@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -53,12 +52,16 @@ class Evidence:
         return Estimate(mean, math.sqrt(mean * (100 - mean) / SCORED_IMAGES) if column == "accuracy" else 0.0)
 
     def benchmark(self, dataset: str, model: str, column: str = "accuracy") -> Estimate:
+        """NaN until the step that trains this model is published."""
+        rows = self.table("benchmarks")
+        if not ((rows.dataset == dataset) & (rows.model == model)).any():
+            return Estimate(math.nan)
         return self.mean("benchmarks", column, dataset=dataset, model=model)
 
 
-def measured_evidence(folder: Path | None = None) -> Evidence:
-    """From a folder of tables; by default the committed ones."""
-    tables = folder or project_folder() / "figures" / "tables"
+def measured_evidence() -> Evidence:
+    """From the committed tables."""
+    tables = project_folder() / "figures" / "tables"
     return Evidence(cache(lambda name: pd.read_csv(tables / f"{name}.csv")), measured=True)
 
 

@@ -6,13 +6,14 @@ import pandas as pd
 from scipy.stats import gmean
 
 from pfs_lib.study.charts import mean_and_sd
-from pfs_lib.study.claims import CLAIMS, GREY, KKAN, SIZES, largest_pfskan
+from pfs_lib.study.claims import CLAIMS, CNN, GREY, KKAN, SIZES, largest_pfskan
 from pfs_lib.study.evidence import Evidence, published_evidence
 from pfs_lib.study.study import PAPER_NAMES
-from pfs_lib.study.verdicts import FAILS, HOLDS, NOISE, judge, overall
+from pfs_lib.study.verdicts import FAILS, HOLDS, NOISE, OPEN, judge, overall
 
 PAPERS = {"P": "PFSKANs", "C": "Convolutional KANs"}  # by the first letter of a claim's id
-WORDING = {HOLDS: "holds", NOISE: "within noise", FAILS: "not reproduced under these readings"}
+WORDING = {HOLDS: "holds", NOISE: "within noise", FAILS: "not reproduced under these readings", OPEN: "not run yet"}
+CORNER = "Test accuracy, %<br>parameters · training time"
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -20,26 +21,24 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> s
 
 
 def pfskan_headline(measured: Evidence) -> str:
-    """Our seconds all come from notebook 09, which times these three models on one processor."""
-    rows = []
+    """From notebook 09, which trains these three models on one machine."""
+    runs, rows = measured.table("pool_targets"), []
     for dataset in SIZES:
         models = largest_pfskan(dataset), "PFSKAN-Pool (half)", "PFSKAN-Pool (full)"
-        seconds = (measured.mean("pool_targets", "cpu_s", dataset=dataset, model=model).value for model in models)
-        ours = (_measured_cell(measured, dataset, *pair) for pair in zip(models, seconds, strict=True))
+        ours = (_measured_cell(runs, dataset, model, "cpu_s") for model in models)
         rows.append([PAPER_NAMES[dataset], _published_cell(dataset, models[0]), *ours])
     header = "Largest PFSKAN, published", "The same, reproduced", "Our PFSKAN-Pool (half)", "Our PFSKAN-Pool (full)"
-    return markdown_table(["Test accuracy, %<br>parameters · training time", *header], rows)
+    return markdown_table([CORNER, *header], rows)
 
 
 def kkan_headline(measured: Evidence) -> str:
-    rows = []
+    runs, rows = measured.table("benchmarks"), []
     for dataset in GREY:
         rows.append([PAPER_NAMES[dataset]])
-        for model in (KKAN, "CNN (Medium)"):
-            seconds = measured.benchmark(dataset, model, "train_s").value
-            rows[-1] += [_published_cell(dataset, model), _measured_cell(measured, dataset, model, seconds)]
+        for model in (KKAN, CNN):
+            rows[-1] += [_published_cell(dataset, model), _measured_cell(runs, dataset, model, "train_s")]
     header = "KKAN, published", "KKAN, reproduced", "Medium CNN, published", "Medium CNN, reproduced"
-    return markdown_table(["Test accuracy, %<br>parameters · training time", *header], rows)
+    return markdown_table([CORNER, *header], rows)
 
 
 def claim_verdicts(measured: Evidence) -> pd.Series:
@@ -47,9 +46,11 @@ def claim_verdicts(measured: Evidence) -> pd.Series:
 
 
 def verdict_counts(measured: Evidence) -> str:
-    papers = claim_verdicts(measured).groupby(lambda claim: PAPERS[claim[0]], sort=False)
-    rows = ([paper, len(own), *((own == kind).sum() for kind in WORDING)] for paper, own in papers)
-    return markdown_table(["Paper", "Claims", "Hold", "Within noise", WORDING[FAILS].capitalize()], rows)
+    verdicts = claim_verdicts(measured)
+    papers = verdicts.groupby(lambda claim: PAPERS[claim[0]], sort=False)
+    kinds = [kind for kind in WORDING if kind != OPEN or OPEN in set(verdicts)]
+    rows = ([paper, len(own), *((own == kind).sum() for kind in kinds)] for paper, own in papers)
+    return markdown_table(["Paper", "Claims", *(WORDING[kind].capitalize() for kind in kinds)], rows)
 
 
 def speed_headline(measured: Evidence) -> str:
@@ -73,6 +74,8 @@ def _published_cell(dataset: str, model: str) -> str:
     return f"{accuracy:.2f}<br>{parameters:,.0f} · {seconds:,.0f} s"
 
 
-def _measured_cell(measured: Evidence, dataset: str, model: str, seconds: float) -> str:
-    rows = measured.table("benchmarks").set_index("dataset").loc[dataset].query("model == @model")
-    return f"**{mean_and_sd(rows.accuracy)}**<br>{rows.parameters.iloc[0]:,} · {seconds:,.{int(seconds < 10)}f} s"
+def _measured_cell(runs: pd.DataFrame, dataset: str, model: str, seconds: str) -> str:
+    rows = runs[(runs.dataset == dataset) & (runs.model == model)]
+    if rows.empty:
+        return WORDING[OPEN]
+    return f"**{mean_and_sd(rows.accuracy)}**<br>{rows.parameters.iloc[0]:,} · {rows[seconds].mean():,.0f} s"

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pfs_lib.study.evidence import Estimate, Evidence, published_evidence
 
-HOLDS, NOISE, FAILS = VERDICTS = "holds", "within noise", "does not hold"
+HOLDS, NOISE, OPEN, FAILS = VERDICTS = "holds", "within noise", "no value", "does not hold"  # best to worst
 ERRORS = 2  # a value within this many standard errors of its bound decides nothing
 
 
@@ -29,12 +29,11 @@ class Check(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        """Empty if there is no value."""
         above = self.estimate.value - self.bound
         margins = {">": above, "≥": above, "<": -above, "≤": -above, "±": self.tolerance - abs(above)}
         margin = round(margins[self.relation], 9)  # 98.34 − 98.24 is a little over 0.1 in floating point
         if math.isnan(margin):
-            return ""
+            return OPEN
         if abs(margin) < ERRORS * self.estimate.error:
             return NOISE
         return HOLDS if margin > 0 or (margin == 0 and self.relation in "≥≤±") else FAILS
@@ -60,7 +59,7 @@ def judge(claims: Iterable[Claim], measured: Evidence) -> pd.DataFrame:
             "published": theirs.estimate.value,
             "measured": ours.estimate.value,
             "standard_error": ours.estimate.error,
-            "published_verdict": theirs.verdict or "not printed",
+            "published_verdict": theirs.verdict,
             "verdict": ours.verdict,
         }
         for claim in claims
@@ -70,5 +69,4 @@ def judge(claims: Iterable[Claim], measured: Evidence) -> pd.DataFrame:
 
 def overall(verdicts: Iterable[str]) -> str:
     """The worst of a claim's checks."""
-    found = set(verdicts)
-    return next((verdict for verdict in reversed(VERDICTS) if verdict in found), "not printed")
+    return max(verdicts, key=VERDICTS.index)
