@@ -34,13 +34,13 @@ SETUP = $(if $(ACTIVE),,.venv/installed)
 help:  ## This list
 	@sed -n 's/^\([a-z]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-15s %s\n", $$1, $$2}'
 
-reproduce: $(SETUP) $(if $(value DATA)$(ONLY),,figures)  ## Run the notebooks into build/ (PROFILE=paper DATA=path ONLY="03 07" DEVICE= JOBS= SCHEDULER=)
+reproduce: $(SETUP) $(if $(value DATA)$(ONLY),,figures)  ## Run the notebooks into build/ (PROFILE=paper DATA=path ONLY="03 07:mnist" DEVICE= JOBS= SCHEDULER=)
 	@$(PYTHON) -m pfs_lib.study reproduce $(ONLY) --profile $(or $(PROFILE),sample) --data="$$PFS_DATA"
 
 figures: $(SETUP)  ## Draw the charts again from figures/tables/, into build/figures/
 	@$(PYTHON) -m pfs_lib.study figures
 
-publish: $(SETUP)  ## Copy finished notebooks, their figures and tables, and the timings into the tracked tree
+publish: $(SETUP)  ## Copy finished steps and the timings into the tracked tree; restate the findings and the README
 	@$(PYTHON) -m pfs_lib.study publish $(ONLY) --profile $(or $(PROFILE),paper)
 
 lab: $(SETUP)  ## Open the notebooks in JupyterLab
@@ -53,7 +53,8 @@ bench: $(SETUP) $(if $(ACTIVE),,.venv/peers)  ## Time us beside the peers, into 
 test: lint  ## ruff, mypy, pytest, and the notebooks under nbval with an empty cache
 	$(PYTHON) -m pytest -q
 	rm -rf build/nbval
-	PFS_BUILD="$$PWD/build/nbval" PFS_PROFILE=sample PFS_DATA= $(PYTHON) -m pytest -q --nbval-lax --nbval-current-env notebooks
+	PFS_BUILD="$$PWD/build/nbval" PFS_PROFILE=sample PFS_DATA= $(PYTHON) -m pytest -q --nbval-lax --nbval-current-env notebooks --ignore notebooks/11_findings.ipynb
+	PFS_BUILD="$$PWD/build/nbval" $(PYTHON) -m pytest -q --nbval --nbval-current-env notebooks/11_findings.ipynb
 
 lint: $(SETUP)
 	$(PYTHON) -m ruff check .

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+import pfs_lib
 from pfs_lib import load_dataset
 
 ROOT = Path(__file__).parents[1]
@@ -55,3 +56,15 @@ def test_the_readme_runs_from_a_wheel(workplace):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_page_has_every_public_name():
+    listed = re.findall(r"`(\w+)[(`]", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"))
+    assert set(pfs_lib.__all__) <= set(listed)
+
+
+def test_the_index_has_every_figure_and_table_of_both_papers():
+    sections = (ROOT / "docs" / "figures.md").read_text(encoding="utf-8").split("\n## ")
+    for section, figures, tables in ((sections[1], 16, 7), (sections[2], 6, 2)):
+        for kind, count in (("Fig.", figures), ("Table", tables)):
+            assert sorted(map(int, re.findall(rf"{kind} (\d+)", section))) == list(range(1, count + 1))

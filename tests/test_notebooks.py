@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
@@ -90,6 +91,33 @@ def test_finished_steps_are_published_and_their_charts_redrawn(project):
     shutil.rmtree(project / "build")
     assert (redraw() / "line.png").read_bytes() == (project / "figures" / "line.png").read_bytes()
     assert not list(project.glob("build/**/*.csv"))
+
+
+def test_one_datasets_step_is_published_beside_the_other_rows(project):
+    notebook = nbformat.read("notebooks/00_good.ipynb", 4)
+    training = """
+from types import SimpleNamespace
+from pfs_lib.study.benchmark_table import COLUMNS
+study.datasets = [SimpleNamespace(name=name, image_shape=(9, 9)) for name in study.profile.datasets]
+rows = pd.DataFrame({"dataset": study.profile.datasets} | dict.fromkeys(COLUMNS[2:], 1))
+study.save_benchmarks(rows.assign(accuracy=99.5), "PFSKANs")"""
+    notebook.cells[2:] = [new_code_cell(training, metadata={"tags": ["by-dataset"]}), new_code_cell("1 / 0")]
+    nbformat.write(notebook, "notebooks/00_good.ipynb")
+    Path("figures/tables").mkdir(parents=True)
+    before = pd.read_csv(shutil.copy(ROOT / "figures" / "tables" / "benchmarks.csv", "figures/tables"))
+
+    with pytest.raises(
+        FileNotFoundError, match="the steps are 00:mnist 00:fashion_mnist 00:cifar10 00:cifar100_10 00:report"
+    ):
+        reproduce("paper", "", ["00:cifar"])
+    reproduce("paper", "", ["00:cifar10"])
+    publish("paper", [])
+    tables = before, pd.read_csv("figures/tables/benchmarks.csv")
+    replaced = "source == 'PFSKANs' and dataset == 'cifar10'"
+    assert tables[1].query(replaced).accuracy.tolist() == [99.5]
+    pd.testing.assert_frame_equal(*(rows.query(f"not ({replaced})").reset_index(drop=True) for rows in tables))
+    assert Path("figures/tables/00_good.cifar10.json").exists()
+    assert nbformat.read("notebooks/00_good.ipynb", 4) == notebook
 
 
 def test_timings_are_published_into_the_docs(project):

@@ -1,0 +1,103 @@
+"""The committed results: they are complete, what states them has not drifted, and they can be trained again."""
+
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import nbformat
+import pandas as pd
+import pytest
+
+from benchmarks.speed import summary
+from pfs_lib.data.official import data_dir
+from pfs_lib.study.claims import CLAIMS
+from pfs_lib.study.evidence import Evidence, measured_evidence
+from pfs_lib.study.report import README_BLOCKS
+from pfs_lib.study.runs import Run
+from pfs_lib.study.setups import benchmark_regularizations, paper_features, paper_recipe
+from pfs_lib.study.study import Study
+from pfs_lib.study.verdicts import judge
+from pfs_lib.training.presets import pool_preset
+
+ROOT = Path(__file__).parents[1]
+TABLES = ROOT / "figures" / "tables"
+MEASURED = measured_evidence()
+POOLED = "PFSKAN-Pool (half)", "PFSKAN-Pool (full)"
+STALE = "run `make reproduce PROFILE=paper ONLY=11 && make publish ONLY=11`"
+
+
+def block(page, name):
+    return (ROOT / page).read_text(encoding="utf-8").split(f"<!-- {name} -->\n")[1]
+
+
+@pytest.mark.parametrize("name", README_BLOCKS)
+def test_the_readme_states_the_tables(name):
+    assert block("README.md", name) == README_BLOCKS[name](MEASURED), STALE
+
+
+def test_a_changed_table_changes_what_the_readme_must_say():
+    def lowered(name):
+        rows = MEASURED.table(name)
+        return rows.assign(accuracy=rows.accuracy - 5) if name == "pool_targets" else rows
+
+    assert block("README.md", "pfskan_headline") != README_BLOCKS["pfskan_headline"](Evidence(lowered, measured=True))
+
+
+def test_the_findings_table_follows_from_the_others():
+    stored = MEASURED.table("findings").drop(columns="profile")
+    pd.testing.assert_frame_equal(stored, judge(CLAIMS, MEASURED), check_dtype=False, rtol=1e-5, obj=STALE)
+
+
+@pytest.mark.parametrize("path", sorted(TABLES.glob("speed_*.csv")), ids=lambda path: path.stem)
+def test_the_performance_page_states_the_timings(path):
+    assert block("docs/performance.md", path.stem) == summary(pd.read_csv(path))
+
+
+def test_each_published_step_has_all_its_models_with_three_seeds_on_the_whole_dataset():
+    rows = MEASURED.table("benchmarks")
+    printed = Study("paper").published
+    tables = {
+        "PFSKANs": printed("pfskan_table4", "pfskan_table6"),
+        "Convolutional KANs": printed("convkan_table1", "convkan_table2"),
+    }
+    for (source, dataset), step in rows.groupby(["source", "dataset"]):
+        models = tables[source].query(f"dataset == {dataset!r}").model if source in tables else POOLED
+        assert sorted(zip(step.model, step.seed, strict=True)) == sorted(product(models, range(3)))
+    assert rows.notna().all(axis=None)
+    sizes = {("mnist", 60_000), ("fashion_mnist", 60_000), ("cifar10", 50_000), ("cifar100_10", 5_000)}
+    assert set(zip(rows.dataset, rows.train_images, strict=True)) == sizes
+
+
+def test_times_that_are_compared_share_a_device_and_a_thread_count():
+    assert (
+        MEASURED.table("benchmarks").groupby(["source", "dataset"])[["device", "threads"]].nunique().max(axis=None) == 1
+    )
+
+
+def test_nothing_published_comes_from_the_sample_profile():
+    tables = [pd.read_csv(path) for path in TABLES.glob("*.csv")]
+    assert {profile for table in tables if "profile" in table for profile in table.profile} == {"paper"}
+    for path in (path for path in ROOT.glob("notebooks/*.ipynb") if (TABLES / f"{path.stem}.json").exists()):
+        outputs = [output for cell in nbformat.read(path, 4).cells for output in cell.get("outputs", ())]
+        assert "sample profile" not in str(outputs) and "colour_sample" not in str(outputs), path.name
+
+
+@pytest.mark.parametrize(
+    ("dataset", "model"),
+    [("mnist", "PFSKAN (M)"), ("cifar100_10", "PFSKAN-Pool (half)")],
+)
+def test_a_published_run_trains_again_to_within_seed_noise(dataset, model, tmp_path, monkeypatch):
+    if not (data_dir() / f"{dataset}.npz").exists():
+        pytest.skip(f"{dataset} is not in the data folder")
+    monkeypatch.setenv("PFS_BUILD", str(tmp_path))
+    stored, study = MEASURED.table("pool_targets").query("dataset == @dataset and model == @model"), Study("paper")
+    data, study.tables = study.load(dataset), TABLES
+    if model in POOLED:
+        features, options, recipe = pool_preset(data, "half")
+    else:
+        features, options = paper_features(model, data), {}
+        recipe = replace(paper_recipe(study, model, data), regularization=benchmark_regularizations(study)[1])
+    again = study.run([Run(data, model, features, recipe, 0, options)]).iloc[0]
+    assert (again.parameters, again.epochs) == (stored.parameters.iloc[0], stored.epochs.iloc[0])
+    # Another processor rounds differently, which at most acts like another seed.
+    assert abs(again.accuracy - stored.accuracy.mean()) <= 3 * stored.accuracy.std()
