@@ -110,7 +110,12 @@ study.save_benchmarks(rows.assign(accuracy=99.5), "PFSKANs")"""
         FileNotFoundError, match="the steps are 00:mnist 00:fashion_mnist 00:cifar10 00:cifar100_10 00:report"
     ):
         reproduce("paper", "", ["00:cifar"])
+    Path("build/paper/tables").mkdir(parents=True)
+    before.assign(accuracy=1).to_csv("build/paper/tables/benchmarks.csv", index=False)  # rows of no finished step
+    Path("build/paper/notebooks").mkdir()
+    shutil.copy("notebooks/00_good.ipynb", "build/paper/notebooks")  # an earlier report
     reproduce("paper", "", ["00:cifar10"])
+    assert not Path("build/paper/notebooks/00_good.ipynb").exists()
     publish("paper", [])
     tables = before, pd.read_csv("figures/tables/benchmarks.csv")
     replaced = "source == 'PFSKANs' and dataset == 'cifar10'"

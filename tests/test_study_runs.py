@@ -19,7 +19,7 @@ from pfs_lib.pixels.scores import ScoreThreshold
 from pfs_lib.study import fingerprint, runner, runs
 from pfs_lib.study.runner import Runner
 from pfs_lib.study.runs import Run
-from pfs_lib.study.setups import selector_run
+from pfs_lib.study.setups import benchmark_regularizations, search_regularizations, selector_run
 from pfs_lib.study.study import Study, curves
 from pfs_lib.training.evaluation import metrics, predict_logits
 from pfs_lib.training.recipe import Recipe
@@ -170,3 +170,18 @@ def test_the_selector_never_trains_on_the_images_that_the_sweeps_score():
 def test_own_data_gets_no_published_numbers():
     assert set(Study("paper").published("pfskan_table4").dataset) == {"mnist", "fashion_mnist"}
     assert Study("paper", "mnist.npz").published("pfskan_table4", "pfskan_text_figures").empty
+
+
+def test_a_saved_choice_of_lambda_stands_only_for_the_same_images(tmp_path, monkeypatch):
+    monkeypatch.setenv("PFS_BUILD", str(tmp_path))
+
+    def study_of(seed):
+        images = np.random.default_rng(seed).integers(256, size=(60, 12, 12), dtype=np.uint8)
+        labels = np.arange(60) % 2
+        np.savez(tmp_path / "own.npz", train_images=images, train_labels=labels, test_images=images, test_labels=labels)
+        return Study("sample", str(tmp_path / "own.npz"))
+
+    study = study_of(0)
+    study.save_table(search_regularizations(study).assign(λ=7.0), "regularizations")
+    assert benchmark_regularizations(study) == {1: 7}
+    assert benchmark_regularizations(study_of(1))[1] in study.profile.regularizations

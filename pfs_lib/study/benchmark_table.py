@@ -7,7 +7,8 @@ import pandas as pd
 from pfs_lib.files import replacing
 from pfs_lib.study.profiles import PROFILES
 
-NAME = "benchmarks"
+NAME = "benchmarks.csv"
+LATEST = "latest_rows.csv"  # in an output folder: what was last merged into its table
 SOURCES = ("PFSKANs", "Convolutional KANs", "ours")
 COLUMNS = [
     "source", "dataset", "model", "seed", "parameters", "accuracy", "precision", "recall", "f1", "epochs", "extract_s",

@@ -12,6 +12,7 @@ from filelock import FileLock
 from traitlets.config import Config
 
 from pfs_lib.files import replacing
+from pfs_lib.study import benchmark_table
 from pfs_lib.study.places import build_folder, output_folder, project_folder
 from pfs_lib.study.provenance import write_provenance
 from pfs_lib.study.steps import REPORT, Step, find_notebooks, find_steps, tagged
@@ -32,7 +33,10 @@ def run_step(step: Step, profile: str, data: str = "") -> None:
     target = folder / "notebooks" / f"{step.name}.ipynb"
     target.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):  # two commands at once would mix up their outputs
-        target.unlink(missing_ok=True)
+        latest_rows, own_rows = folder / benchmark_table.LATEST, target.with_suffix(".csv")
+        # A dataset's step also outdates its notebook's report.
+        for outdated in (target, target.with_name(step.source.name), latest_rows, own_rows):
+            outdated.unlink(missing_ok=True)
         # papermill writes its output even on failure: there it stays, to be read, under a name that says so.
         unfinished, before = folder / "unfinished.ipynb", _outputs(folder)
         nbformat.write(_cells_of(step), unfinished)
@@ -40,6 +44,8 @@ def run_step(step: Step, profile: str, data: str = "") -> None:
         write_provenance(folder / "tables" / f"{step.name}.json")
         written = sorted(name for name, _ in _outputs(folder) - before)
         target.with_suffix(".outputs").write_text("".join(f"{name}\n" for name in written))
+        if latest_rows.exists():
+            latest_rows.replace(own_rows)
         unfinished.replace(target)
 
 

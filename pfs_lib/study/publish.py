@@ -58,15 +58,17 @@ def _publish_steps(steps: list[Step], profile: str) -> list[Path]:
         return list(whole)
     for step in steps:
         for output in (folder / "notebooks" / f"{step.name}.outputs").read_text().splitlines():
-            _copy_result(folder / output)
+            if Path(output).name != benchmark_table.NAME:  # which also holds the rows of other steps
+                _copy_result(folder / output)
+        if (rows := folder / "notebooks" / f"{step.name}.csv").exists():
+            benchmark_table.merge_rows(rows, project_folder() / "figures" / "tables" / benchmark_table.NAME)
     return [step.source.with_stem(step.name) for step in steps]
 
 
 def _copy_result(source: Path) -> Path:
     target = project_folder() / ("figures" if source.suffix == ".png" else "figures/tables") / source.name
     target.parent.mkdir(parents=True, exist_ok=True)
-    (benchmark_table.merge_rows if source.stem == benchmark_table.NAME else shutil.copyfile)(source, target)
-    return target
+    return shutil.copyfile(source, target)
 
 
 def _fill(page: Path, name: str, block: str) -> Path:

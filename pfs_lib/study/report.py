@@ -27,8 +27,9 @@ def pfskan_headline(measured: Evidence) -> str:
         models = largest_pfskan(dataset), "PFSKAN-Pool (half)", "PFSKAN-Pool (full)"
         ours = (_measured_cell(runs, dataset, model, "cpu_s") for model in models)
         rows.append([PAPER_NAMES[dataset], _published_cell(dataset, models[0]), *ours])
+    note = f"\nOur times are CPU seconds, extraction included ({_conditions(runs)}).\n"
     header = "Largest PFSKAN, published", "The same, reproduced", "Our PFSKAN-Pool (half)", "Our PFSKAN-Pool (full)"
-    return markdown_table([CORNER, *header], rows)
+    return markdown_table([CORNER, *header], rows) + note
 
 
 def kkan_headline(measured: Evidence) -> str:
@@ -38,7 +39,9 @@ def kkan_headline(measured: Evidence) -> str:
         for model in (KKAN, CNN):
             rows[-1] += [_published_cell(dataset, model), _measured_cell(runs, dataset, model, "train_s")]
     header = "KKAN, published", "KKAN, reproduced", "Medium CNN, published", "Medium CNN, reproduced"
-    return markdown_table([CORNER, *header], rows)
+    own = runs[runs.source == PAPERS["C"]]
+    note = f"\nOur times are by the clock ({_conditions(own)}).\n" if len(own) else ""
+    return markdown_table([CORNER, *header], rows) + note
 
 
 def claim_verdicts(measured: Evidence) -> pd.Series:
@@ -65,6 +68,10 @@ def speed_headline(measured: Evidence) -> str:
 
 
 README_BLOCKS = {block.__name__: block for block in (pfskan_headline, kkan_headline, verdict_counts, speed_headline)}
+
+
+def _conditions(runs: pd.DataFrame) -> str:
+    return f"device: {', '.join(runs.device.unique())}; threads: {', '.join(map(str, runs.threads.unique()))}"
 
 
 def _published_cell(dataset: str, model: str) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import joblib
 import pandas as pd
 from sklearn.base import BaseEstimator
 
@@ -73,14 +74,22 @@ def search_regularizations(study: Study) -> pd.DataFrame:
         )
         best = rows.groupby("λ").accuracy.mean().idxmax()
         searches.append(rows.assign(chosen=rows["λ"] == best, channels=channel_count(data.image_shape)))
-    return pd.concat(searches, ignore_index=True)
+    return pd.concat(searches, ignore_index=True).assign(search=_search_key(study))
 
 
 def benchmark_regularizations(study: Study) -> dict[int, float]:
     """The λ of every KAN in PFSKANs Tables 4–7, by number of channels.
 
-    Notebook 06's saved choice stands, so that benchmarks on another device use the λ that it shows.
+    Notebook 06's saved choice stands if it is of the same search, so that another device uses the λ that it shows.
     """
-    saved = (study.tables / "regularizations.csv").exists()
-    rows = study.table("regularizations") if saved else search_regularizations(study)
+    rows = study.table("regularizations") if (study.tables / "regularizations.csv").exists() else pd.DataFrame()
+    if _search_key(study) not in set(rows.get("search", ())):
+        rows = search_regularizations(study)
     return rows[rows.chosen].groupby("channels")["λ"].first().to_dict()
+
+
+def _search_key(study: Study) -> str:
+    profile = study.profile
+    digests = [study.load(name).digest for name in profile.sweep_datasets]
+    settings = profile.regularizations, profile.seeds, profile.train_images, profile.test_images, profile.epoch_cap
+    return f"key-{joblib.hash(repr([digests, settings]))[:10]}"

@@ -4,7 +4,6 @@ import os
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -49,6 +48,7 @@ class Study:
         runner = Runner(build_folder() / "runs", device, int(jobs or 1), scheduler, int(threads or 0))
         self.run, self.model = runner.run, runner.model
         self._loaded: dict[str, Dataset] = {}
+        self._shown: set[str] = set()  # the datasets in the tables that were read
         use_style()
 
     def narrow(self, dataset: str) -> None:
@@ -96,9 +96,8 @@ class Study:
         rows = results.assign(
             source=source, images=results.dataset.map(kinds), regularization=results.get("regularization", 0.0)
         )
-        with TemporaryDirectory() as folder:
-            self._write(rows[benchmark_table.COLUMNS], new := Path(folder, "new.csv"))
-            benchmark_table.merge_rows(new, self.tables / f"{benchmark_table.NAME}.csv")
+        self._write(rows[benchmark_table.COLUMNS], self.folder / benchmark_table.LATEST)
+        benchmark_table.merge_rows(self.folder / benchmark_table.LATEST, self.tables / benchmark_table.NAME)
 
     def _write(self, table: pd.DataFrame, path: Path) -> None:
         self.tables.mkdir(parents=True, exist_ok=True)
@@ -108,11 +107,12 @@ class Study:
         """A saved table. Charts drawn from these alone can be redrawn without running anything."""
         text = dict.fromkeys(("dataset", "label"), str)  # a class may well be called 007 or NA
         table = pd.read_csv(self.tables / f"{name}.csv", dtype=text, keep_default_na=False, na_values=[""])
+        self._shown.update(table.get("dataset", ()))
         return table.map(lambda cell: cell[1:] if isinstance(cell, str) and cell.startswith("'") else cell)
 
     def save_figure(self, figure: Figure, name: str) -> None:
         """Stamps the profile on the figure, and writes it as a PNG."""
-        stand_in = " (the colour images are a stand-in)" if "colour_sample" in self._loaded else ""
+        stand_in = " (the colour images are a stand-in)" if "colour_sample" in {*self._loaded, *self._shown} else ""
         figure.text(1, 0, f"{self.name} profile{stand_in}", ha="right", va="top", size=7, color="0.4")
         (self.folder / "figures").mkdir(parents=True, exist_ok=True)
         figure.savefig(self.folder / "figures" / f"{name}.png", dpi=130, bbox_inches="tight")
