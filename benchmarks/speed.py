@@ -67,7 +67,7 @@ def main() -> None:
         stem = build_folder() / "benchmarks" / f"speed_{device.type}"
         write_provenance(stem.with_suffix(".json"))
         table.to_csv(stem.with_suffix(".csv"), index=False, float_format="%.4g")
-        stem.with_suffix(".md").write_text(summary(table), encoding="utf-8")
+        stem.with_suffix(".md").write_text(summary(pd.read_csv(stem.with_suffix(".csv"))), encoding="utf-8")
         if (table.who != "ours").any():
             chart(table, device.type).savefig(stem.with_suffix(".png"), dpi=130)
         print(f"The table and the chart are in {stem.parent}")

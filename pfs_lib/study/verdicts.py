@@ -58,7 +58,7 @@ def judge(claims: Iterable[Claim], measured: Evidence) -> pd.DataFrame:
             "required": ours.required,
             "published": theirs.estimate.value,
             "measured": ours.estimate.value,
-            "standard_error": ours.estimate.error,
+            "standard_error": math.nan if ours.verdict == OPEN else ours.estimate.error,
             "published_verdict": theirs.verdict,
             "verdict": ours.verdict,
         }
