@@ -23,6 +23,11 @@ def largest_pfskan(dataset: str) -> str:
     return f"PFSKAN ({SIZES[dataset][-1]})"
 
 
+def _reaches(e: Evidence, model: str, datasets: tuple[str, ...], bounds: tuple[float, ...]) -> Checks:
+    for dataset, bound in zip(datasets, bounds, strict=True):
+        yield Check(dataset, f"{model}, %", e.benchmark(dataset, model), "≥", bound)
+
+
 def _lead(e: Evidence, dataset: str, model: str, rival: str) -> tuple[str, str, Estimate]:
     return dataset, f"{model} − {rival}, points", e.benchmark(dataset, model) - e.benchmark(dataset, rival)
 
@@ -101,20 +106,17 @@ def p07(e: Evidence) -> Checks:
 
 @claim("Table 4", "07", "PFSKAN (M) reaches 99.12% on MNIST and 90.10% on Fashion-MNIST")
 def p08(e: Evidence) -> Checks:
-    for dataset, bound in zip(GREY, (98.62, 89.1), strict=True):
-        yield Check(dataset, "PFSKAN (M), %", e.benchmark(dataset, "PFSKAN (M)"), "≥", bound)
+    return _reaches(e, "PFSKAN (M)", GREY, (98.62, 89.1))
 
 
 @claim("Table 6", "07", "PFSKAN (L) reaches 78.06% on CIFAR-10 and 58.92% on CIFAR-100_10")
 def p09(e: Evidence) -> Checks:
-    for dataset, bound in zip(COLOUR, (76.06, 55.92), strict=True):
-        yield Check(dataset, "PFSKAN (L), %", e.benchmark(dataset, "PFSKAN (L)"), "≥", bound)
+    return _reaches(e, "PFSKAN (L)", COLOUR, (76.06, 55.92))
 
 
 @claim("Tables 4, 6", "07", "A one-layer KAN reaches 98.34% on MNIST and 59.65% on CIFAR-10")
 def p10(e: Evidence) -> Checks:
-    for dataset, bound in zip(TUNED, (97.84, 57.65), strict=True):
-        yield Check(dataset, "1-Layer KAN, %", e.benchmark(dataset, "1-Layer KAN"), "≥", bound)
+    return _reaches(e, "1-Layer KAN", TUNED, (97.84, 57.65))
 
 
 @claim("§3.4", "07", "The largest PFSKAN is the best model, Fashion-MNIST aside")

@@ -59,12 +59,10 @@ def verdict_counts(measured: Evidence) -> str:
 def speed_headline(measured: Evidence) -> str:
     """Geometric means over each benchmark's cases."""
     columns = {"KAN forward + backward": ("inkan", "pykan"), "KANConv2d forward + backward": ("convkan, compiled",)}
-    rows = []
-    for name, machine in (("speed_cpu", "Two CPU cores"),):
-        times = measured.table(name).pivot(index=["work", "case"], columns="who", values="value")
-        leads = (gmean(times[peer][work] / times.ours[work]) for work, peers in columns.items() for peer in peers)
-        rows.append([machine, *(f"{lead:.{int(lead < 10)}f}×" for lead in leads)])
-    return markdown_table(["Our speed in a training step", "against inkan", "pykan", "convkan, compiled"], rows)
+    times = measured.table("speed_cpu").pivot(index=["work", "case"], columns="who", values="value")
+    leads = (gmean(times[peer][work] / times.ours[work]) for work, peers in columns.items() for peer in peers)
+    row = ["Two CPU cores", *(f"{lead:.{int(lead < 10)}f}×" for lead in leads)]
+    return markdown_table(["Our speed in a training step", "against inkan", "pykan", "convkan, compiled"], [row])
 
 
 README_BLOCKS = {block.__name__: block for block in (pfskan_headline, kkan_headline, verdict_counts, speed_headline)}
