@@ -1,6 +1,5 @@
 """The committed results: they are complete, what states them has not drifted, and they can be trained again."""
 
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from pfs_lib.study.claims import CLAIMS
 from pfs_lib.study.evidence import Evidence, measured_evidence
 from pfs_lib.study.report import README_BLOCKS
 from pfs_lib.study.runs import Run
-from pfs_lib.study.setups import paper_features, paper_recipe
+from pfs_lib.study.setups import paper_run
 from pfs_lib.study.study import Study
 from pfs_lib.study.verdicts import judge
 from pfs_lib.training.presets import pool_preset
@@ -90,15 +89,14 @@ def test_a_published_run_trains_again_to_within_seed_noise(dataset, model, tmp_p
     if not (data_dir() / f"{dataset}.npz").exists():
         pytest.skip(f"{dataset} is not in the data folder")
     monkeypatch.setenv("PFS_BUILD", str(tmp_path))
-    stored, study = MEASURED.table("pool_targets").query("dataset == @dataset and model == @model"), Study("paper")
+    stored, study = MEASURED.table("benchmarks").query("dataset == @dataset and model == @model"), Study("paper")
     data = study.load(dataset)
     if model in POOLED:
         features, options, recipe = pool_preset(data, "half")
+        run = Run(data, model, features, recipe, 0, options)
     else:
-        features, options = paper_features(model, data), {}
-        weight = MEASURED.table("regularizations").query("chosen and dataset == @dataset")["λ"].iloc[0]
-        recipe = replace(paper_recipe(study, model, data), regularization=weight)
-    again = study.run([Run(data, model, features, recipe, 0, options)]).iloc[0]
+        run = paper_run(study, model, data, 0, float(stored.regularization.iloc[0]))
+    again = study.run([run]).iloc[0]
     assert (again.parameters, again.epochs) == (stored.parameters.iloc[0], stored.epochs.iloc[0])
     # Another processor rounds differently, which at most acts like another seed.
     assert abs(again.accuracy - stored.accuracy.mean()) <= 3 * stored.accuracy.std()

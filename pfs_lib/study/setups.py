@@ -31,6 +31,12 @@ def paper_recipe(study: Study, model: str, data: Dataset) -> Recipe:
     return Recipe(stretch * min(EPOCHS.get(model[-3:], 10), study.profile.epoch_cap), decay_every=stretch)
 
 
+def paper_run(study: Study, model: str, data: Dataset, seed: int = 0, regularization: float = 0.0) -> Run:
+    """A row of PFSKANs Tables 4–7. `regularization` is the λ of Eq. 5."""
+    recipe = replace(paper_recipe(study, model, data), regularization=regularization)
+    return Run(data, model, paper_features(model, data), recipe, seed)
+
+
 def selector_runs(study: Study, data: Dataset) -> list[Run]:
     """The two-layer KAN of PFSKANs §2.1 on one of `study.sweep_datasets`, at each of the profile's λ."""
     recipes = (Recipe(study.profile.sweep_epochs, regularization=weight) for weight in study.profile.regularizations)
@@ -64,11 +70,10 @@ def tuning_datasets(study: Study) -> list[Dataset]:
 
 def search_regularizations(study: Study) -> pd.DataFrame:
     """PFSKAN (M) at each of the profile's λ and seeds. `chosen` marks the best on validation data, which may be 0."""
-    model, searches = "PFSKAN (M)", []
+    searches = []
     for data in tuning_datasets(study):
-        features, recipe = paper_features(model, data), paper_recipe(study, model, data)
         rows = study.run(
-            Run(data, model, features, replace(recipe, regularization=weight), seed, tags={"λ": weight})
+            replace(paper_run(study, "PFSKAN (M)", data, seed, weight), tags={"λ": weight})
             for weight in map(float, study.profile.regularizations)
             for seed in study.profile.seeds
         )
