@@ -14,6 +14,7 @@ from nbformat.v4 import new_code_cell, new_notebook
 
 from pfs_lib.study.notebooks import redraw, reproduce
 from pfs_lib.study.publish import publish
+from pfs_lib.study.steps import find_steps
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
@@ -93,14 +94,15 @@ def test_finished_steps_are_published_and_their_charts_redrawn(project):
     assert not list(project.glob("build/**/*.csv"))
 
 
-def test_one_datasets_step_is_published_beside_the_other_rows(project):
+def test_one_dataset_and_seed_is_published_beside_the_other_rows(project):
     notebook = nbformat.read("notebooks/00_good.ipynb", 4)
     training = """
 from types import SimpleNamespace
 from pfs_lib.study.benchmark_table import COLUMNS
 study.datasets = [SimpleNamespace(name=name, image_shape=(9, 9)) for name in study.profile.datasets]
 rows = pd.DataFrame({"dataset": study.profile.datasets} | dict.fromkeys(COLUMNS[2:], 1))
-study.save_benchmarks(rows.assign(accuracy=99.5), "PFSKANs")"""
+assert study.profile.seeds == (0, 1, 2)  # which choose λ
+study.save_benchmarks(rows.assign(accuracy=99.5, seed=study.benchmark_seeds), "PFSKANs")"""
     notebook.cells[2:] = [new_code_cell(training, metadata={"tags": ["by-dataset"]}), new_code_cell("1 / 0")]
     nbformat.write(notebook, "notebooks/00_good.ipynb")
     Path("figures/tables").mkdir(parents=True)
@@ -110,18 +112,19 @@ study.save_benchmarks(rows.assign(accuracy=99.5), "PFSKANs")"""
         FileNotFoundError, match="the steps are 00:mnist 00:fashion_mnist 00:cifar10 00:cifar100_10 00:report"
     ):
         reproduce("paper", "", ["00:cifar"])
+    assert [step.seed for step in find_steps("paper", "", ["00:cifar10"])] == [0, 1, 2]
     Path("build/paper/tables").mkdir(parents=True)
     before.assign(accuracy=1).to_csv("build/paper/tables/benchmarks.csv", index=False)  # rows of no finished step
     Path("build/paper/notebooks").mkdir()
     shutil.copy("notebooks/00_good.ipynb", "build/paper/notebooks")  # an earlier report
-    reproduce("paper", "", ["00:cifar10"])
+    reproduce("paper", "", ["00:cifar10:1"])
     assert not Path("build/paper/notebooks/00_good.ipynb").exists()
     publish("paper", [])
     tables = before, pd.read_csv("figures/tables/benchmarks.csv")
-    replaced = "source == 'PFSKANs' and dataset == 'cifar10'"
+    replaced = "source == 'PFSKANs' and dataset == 'cifar10' and seed == 1"
     assert tables[1].query(replaced).accuracy.tolist() == [99.5]
     pd.testing.assert_frame_equal(*(rows.query(f"not ({replaced})").reset_index(drop=True) for rows in tables))
-    assert Path("figures/tables/00_good.cifar10.json").exists()
+    assert Path("figures/tables/00_good.cifar10.1.json").exists()
     assert nbformat.read("notebooks/00_good.ipynb", 4) == notebook
 
 

@@ -10,7 +10,7 @@ from pfs_lib.study.publish import publish
 
 parser = argparse.ArgumentParser(prog="python -m pfs_lib.study", description=__doc__)
 parser.add_argument("command", choices=("reproduce", "figures", "publish"))
-parser.add_argument("notebooks", nargs="*", help="steps, such as 03 07 or 07:mnist; the default is all")
+parser.add_argument("notebooks", nargs="*", help="steps, such as 03 07 07:mnist or 07:mnist:0; the default is all")
 parser.add_argument("--profile", choices=PROFILES, default="sample")
 parser.add_argument("--data", default="", help="a folder or .npz of your own images, for reproduce")
 args = parser.parse_intermixed_args()

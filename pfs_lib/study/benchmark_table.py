@@ -18,10 +18,10 @@ DATASETS = [name for profile in PROFILES.values() for name in profile.datasets]
 
 
 def merge_rows(new: Path, target: Path) -> None:
-    """For each source and dataset in `new`, its rows replace `target`'s. The others stay as they are."""
+    """For each source, dataset and seed in `new`, its rows replace `target`'s. The others stay as they are."""
     tables = [pd.read_csv(path, dtype=str, keep_default_na=False) for path in (target, new) if path.exists()]
     rows = pd.concat(table.assign(age=age) for age, table in enumerate(tables))
-    rows = rows[rows.age == rows.groupby(["source", "dataset"]).age.transform("max")].drop(columns="age")
+    rows = rows[rows.age == rows.groupby(["source", "dataset", "seed"]).age.transform("max")].drop(columns="age")
     places = {name: place for place, name in enumerate([*SOURCES, *DATASETS])}
     with replacing(target) as path:
         rows.sort_values(["source", "dataset"], key=lambda names: names.map(places)).to_csv(path, index=False)

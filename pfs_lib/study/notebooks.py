@@ -52,7 +52,7 @@ def run_step(step: Step, profile: str, data: str = "") -> None:
 def _cells_of(step: Step) -> nbformat.NotebookNode:
     notebook = nbformat.read(step.source, 4)
     if step.dataset:
-        narrow = nbformat.v4.new_code_cell(f"study.narrow({step.dataset!a})")
+        narrow = nbformat.v4.new_code_cell(f"study.narrow({step.dataset!a}, {step.seed})")
         opening = [*tagged(notebook, "parameters"), *tagged(notebook, "setup")]
         notebook.cells = [*opening, narrow, *tagged(notebook, "by-dataset")]
     return notebook

@@ -1,6 +1,7 @@
-"""The steps of a study. A notebook is one step, unless it has `by-dataset` cells: those are a step for each dataset."""
+"""The steps of a study. A notebook is one, but its `by-dataset` cells are a step for each dataset and seed."""
 
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ REPORT = "report"  # the last part of a split notebook: all of it, on the rows t
 class Step(NamedTuple):
     source: Path
     part: str = ""  # of a split notebook: a dataset's name, or REPORT
+    seed: int | None = None  # with a dataset
 
     @property
     def dataset(self) -> str:
@@ -22,7 +24,7 @@ class Step(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.source.stem}.{self.dataset}" if self.dataset else self.source.stem
+        return f"{self.source.stem}.{self.dataset}.{self.seed}" if self.dataset else self.source.stem
 
 
 def find_notebooks() -> list[Path]:
@@ -30,15 +32,20 @@ def find_notebooks() -> list[Path]:
 
 
 def find_steps(profile: str, data: str, choices: Sequence[str]) -> list[Step]:
-    """All steps in order, or the chosen ones: "07" is all of that notebook's, and "07:mnist" is one."""
-    steps = []
+    """All steps in order, or the chosen ones: a notebook's ("07"), a dataset's ("07:mnist") or one ("07:mnist:0")."""
+    steps, parts = [], list(product(PROFILES[profile].datasets, PROFILES[profile].seeds))
     for source in find_notebooks():
-        split = not data and tagged(nbformat.read(source, 4), "by-dataset")
-        steps += [Step(source, part) for part in ((*PROFILES[profile].datasets, REPORT) if split else ("",))]
+        if not data and tagged(nbformat.read(source, 4), "by-dataset"):
+            steps += [*(Step(source, dataset, seed) for dataset, seed in parts), Step(source, REPORT)]
+        else:
+            steps.append(Step(source))
     for choice in choices:
         if not any(_matches(step, choice) for step in steps):
-            known = " ".join(step.source.name[:2] + (step.part and f":{step.part}") for step in steps)
-            raise FileNotFoundError(f"there is no step {choice!r}; the steps are {known}")
+            known = dict.fromkeys(step.source.name[:2] + (step.part and f":{step.part}") for step in steps)
+            seeds = " ".join(f":{seed}" for seed in PROFILES[profile].seeds)
+            raise FileNotFoundError(
+                f"there is no step {choice!r}; the steps are {' '.join(known)}, and a dataset takes a seed: {seeds}"
+            )
     return [step for step in steps if not choices or any(_matches(step, choice) for choice in choices)]
 
 
@@ -47,5 +54,6 @@ def tagged(notebook: nbformat.NotebookNode, tag: str) -> list[nbformat.NotebookN
 
 
 def _matches(step: Step, choice: str) -> bool:
-    prefix, _, part = choice.partition(":")
-    return step.source.name.startswith(prefix) and part in ("", step.part)
+    prefix, _, rest = choice.partition(":")
+    part, _, seed = rest.partition(":")
+    return step.source.name.startswith(prefix) and part in ("", step.part) and seed in ("", str(step.seed))

@@ -41,6 +41,7 @@ class Study:
         self.profile = (
             replace(PROFILES[profile], datasets=(data,), sweep_datasets=(data,)) if data else PROFILES[profile]
         )
+        self.benchmark_seeds = self.profile.seeds  # apart, since λ is chosen on all of the profile's in every step
         self.tables = self.folder / "tables"
         device, jobs, scheduler, threads = (
             os.getenv(f"PFS_{n}", "") for n in ("DEVICE", "JOBS", "SCHEDULER", "THREADS")
@@ -51,9 +52,9 @@ class Study:
         self._shown: set[str] = set()  # the datasets in the tables that were read
         use_style()
 
-    def narrow(self, dataset: str) -> None:
-        """Leaves only this one in `datasets`. Call it before they are used."""
-        self.profile = replace(self.profile, datasets=(dataset,))
+    def narrow(self, dataset: str, seed: int) -> None:
+        """Leaves only these in `datasets` and `benchmark_seeds`. Call it before they are used."""
+        self.profile, self.benchmark_seeds = replace(self.profile, datasets=(dataset,)), (seed,)
 
     @cached_property
     def datasets(self) -> list[Dataset]:
