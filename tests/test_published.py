@@ -52,19 +52,20 @@ def test_the_performance_page_states_the_timings(path):
     assert block("docs/performance.md", path.stem) == summary(pd.read_csv(path))
 
 
-def test_each_published_step_has_all_its_models_with_three_seeds_on_the_whole_dataset():
+def test_every_model_has_three_seeds_on_the_whole_dataset():
     rows = MEASURED.table("benchmarks")
     printed = Study("paper").published
-    tables = {
-        "PFSKANs": printed("pfskan_table4", "pfskan_table6"),
-        "Convolutional KANs": printed("convkan_table1", "convkan_table2"),
-    }
-    for (source, dataset), step in rows.groupby(["source", "dataset"]):
-        models = tables[source].query(f"dataset == {dataset!r}").model if source in tables else POOLED
-        assert sorted(zip(step.model, step.seed, strict=True)) == sorted(product(models, range(3)))
+    sizes = {"mnist": 60_000, "fashion_mnist": 60_000, "cifar10": 50_000, "cifar100_10": 5_000}
+    theirs = printed("pfskan_table4", "pfskan_table6", "convkan_table1", "convkan_table2")
+    cases = [*zip(theirs.dataset, theirs.model, strict=True), *product(sizes, POOLED)]
+    expected = [(dataset, model, seed, sizes[dataset]) for dataset, model in cases for seed in range(3)]
+    assert sorted(rows[["dataset", "model", "seed", "train_images"]].itertuples(False, None)) == sorted(expected)
     assert rows.notna().all(axis=None)
-    sizes = {("mnist", 60_000), ("fashion_mnist", 60_000), ("cifar10", 50_000), ("cifar100_10", 5_000)}
-    assert set(zip(rows.dataset, rows.train_images, strict=True)) == sizes
+
+
+def test_the_readmes_headline_and_the_findings_rest_on_the_same_accuracies():
+    headline = MEASURED.table("pool_targets")[["dataset", "model", "seed", "parameters", "accuracy"]]
+    pd.testing.assert_frame_equal(headline.merge(MEASURED.table("benchmarks")[headline.columns]), headline)
 
 
 def test_times_that_are_compared_share_a_device_and_a_thread_count():
@@ -76,7 +77,7 @@ def test_times_that_are_compared_share_a_device_and_a_thread_count():
 def test_nothing_published_comes_from_the_sample_profile():
     tables = [pd.read_csv(path) for path in TABLES.glob("*.csv")]
     assert {profile for table in tables if "profile" in table for profile in table.profile} == {"paper"}
-    for path in (path for path in ROOT.glob("notebooks/*.ipynb") if (TABLES / f"{path.stem}.json").exists()):
+    for path in ROOT.glob("notebooks/*.ipynb"):
         outputs = [output for cell in nbformat.read(path, 4).cells for output in cell.get("outputs", ())]
         assert "sample profile" not in str(outputs) and "colour_sample" not in str(outputs), path.name
 

@@ -7,14 +7,14 @@ from scipy import stats
 
 from pfs_lib.study.claims import CLAIMS
 from pfs_lib.study.evidence import Estimate, Evidence, published_evidence
-from pfs_lib.study.verdicts import FAILS, HOLDS, NOISE, OPEN, Check, judge, overall
+from pfs_lib.study.verdicts import FAILS, HOLDS, NOISE, UNPRINTED, Check, judge, overall
 
 
 def test_the_papers_own_numbers_fail_exactly_four_claims():
     verdicts = judge(CLAIMS, published_evidence()).groupby("claim").verdict.agg(overall)
     assert len(verdicts) == 32
     assert set(verdicts.index[verdicts == FAILS]) == {"P14", "P15", "P19", "C04"}
-    assert set(verdicts.index[verdicts == OPEN]) == {f"P{number}" for number in range(20, 26)}
+    assert set(verdicts.index[verdicts == UNPRINTED]) == {f"P{number}" for number in range(20, 26)}
 
 
 @pytest.mark.parametrize(
@@ -54,10 +54,10 @@ def test_a_difference_over_its_error_is_welchs_t():
 
 def test_a_missing_number_is_never_a_verdict():
     rows = pd.DataFrame({"dataset": ["d"], "model": "a", "accuracy": 90})
-    evidence = Evidence(lambda name: rows, measured=True)
-    assert Check("", "", evidence.benchmark("d", "b"), "<", 100).verdict == overall([HOLDS, OPEN]) == OPEN
-    with pytest.raises(ValueError, match="gammas lacks accuracy"):
-        evidence.mean("gammas", "accuracy", dataset="e")
+    with pytest.raises(ValueError, match="benchmarks lacks accuracy"):
+        Evidence(lambda name: rows, measured=True).benchmark("d", "b")
+    unprinted = Evidence(lambda name: rows, measured=False).benchmark("d", "b")
+    assert Check("", "", unprinted, "<", 100).verdict == overall([HOLDS, UNPRINTED]) == UNPRINTED
 
 
 def test_a_ratios_error_agrees_with_simulation():

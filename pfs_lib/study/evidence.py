@@ -52,12 +52,7 @@ class Evidence:
         return Estimate(mean, math.sqrt(mean * (100 - mean) / SCORED_IMAGES) if column == "accuracy" else 0.0)
 
     def benchmark(self, dataset: str, model: str, column: str = "accuracy") -> Estimate:
-        """NaN until a step that trains this model is published. Notebook 09 repeats 07's largest PFSKAN."""
-        for table in ("benchmarks", "pool_targets"):
-            rows = self.table(table)
-            if ((rows.dataset == dataset) & (rows.model == model)).any():
-                return self.mean(table, column, dataset=dataset, model=model)
-        return Estimate(math.nan)
+        return self.mean("benchmarks", column, dataset=dataset, model=model)
 
 
 def measured_evidence() -> Evidence:

@@ -9,10 +9,10 @@ from pfs_lib.study.charts import mean_and_sd
 from pfs_lib.study.claims import CLAIMS, CNN, GREY, KKAN, SIZES, largest_pfskan
 from pfs_lib.study.evidence import Evidence, published_evidence
 from pfs_lib.study.study import PAPER_NAMES
-from pfs_lib.study.verdicts import FAILS, HOLDS, NOISE, OPEN, judge, overall
+from pfs_lib.study.verdicts import FAILS, HOLDS, NOISE, judge, overall
 
 PAPERS = {"P": "PFSKANs", "C": "Convolutional KANs"}  # by the first letter of a claim's id
-WORDING = {HOLDS: "holds", NOISE: "within noise", FAILS: "not reproduced under these readings", OPEN: "not run yet"}
+WORDING = {HOLDS: "holds", NOISE: "within noise", FAILS: "not reproduced under these readings"}
 CORNER = "Test accuracy, %<br>parameters · training time"
 
 
@@ -39,8 +39,7 @@ def kkan_headline(measured: Evidence) -> str:
         for model in (KKAN, CNN):
             rows[-1] += [_published_cell(dataset, model), _measured_cell(runs, dataset, model, "train_s")]
     header = "KKAN, published", "KKAN, reproduced", "Medium CNN, published", "Medium CNN, reproduced"
-    own = runs[runs.source == PAPERS["C"]]
-    note = f"\nOur times are by the clock ({_conditions(own)}).\n" if len(own) else ""
+    note = f"\nOur times are by the clock ({_conditions(runs[runs.source == PAPERS['C']])}).\n"
     return markdown_table([CORNER, *header], rows) + note
 
 
@@ -51,9 +50,8 @@ def claim_verdicts(measured: Evidence) -> pd.Series:
 def verdict_counts(measured: Evidence) -> str:
     verdicts = claim_verdicts(measured)
     papers = verdicts.groupby(lambda claim: PAPERS[claim[0]], sort=False)
-    kinds = [kind for kind in WORDING if kind != OPEN or OPEN in set(verdicts)]
-    rows = ([paper, len(own), *((own == kind).sum() for kind in kinds)] for paper, own in papers)
-    return markdown_table(["Paper", "Claims", *(WORDING[kind].capitalize() for kind in kinds)], rows)
+    rows = ([paper, len(own), *((own == kind).sum() for kind in WORDING)] for paper, own in papers)
+    return markdown_table(["Paper", "Claims", *map(str.capitalize, WORDING.values())], rows)
 
 
 def speed_headline(measured: Evidence) -> str:
@@ -81,6 +79,4 @@ def _published_cell(dataset: str, model: str) -> str:
 
 def _measured_cell(runs: pd.DataFrame, dataset: str, model: str, seconds: str) -> str:
     rows = runs[(runs.dataset == dataset) & (runs.model == model)]
-    if rows.empty:
-        return WORDING[OPEN]
     return f"**{mean_and_sd(rows.accuracy)}**<br>{rows.parameters.iloc[0]:,} · {rows[seconds].mean():,.0f} s"

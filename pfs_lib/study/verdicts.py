@@ -9,7 +9,7 @@ import pandas as pd
 
 from pfs_lib.study.evidence import Estimate, Evidence, published_evidence
 
-HOLDS, NOISE, OPEN, FAILS = VERDICTS = "holds", "within noise", "no value", "does not hold"  # best to worst
+HOLDS, NOISE, UNPRINTED, FAILS = VERDICTS = "holds", "within noise", "no value", "does not hold"  # best to worst
 ERRORS = 2  # a value within this many standard errors of its bound decides nothing
 
 
@@ -33,7 +33,7 @@ class Check(NamedTuple):
         margins = {">": above, "≥": above, "<": -above, "≤": -above, "±": self.tolerance - abs(above)}
         margin = round(margins[self.relation], 9)  # 98.34 − 98.24 is a little over 0.1 in floating point
         if math.isnan(margin):
-            return OPEN
+            return UNPRINTED  # only on the papers' side: a number missing from ours is an error
         if abs(margin) < ERRORS * self.estimate.error:
             return NOISE
         return HOLDS if margin > 0 or (margin == 0 and self.relation in "≥≤±") else FAILS
@@ -58,7 +58,7 @@ def judge(claims: Iterable[Claim], measured: Evidence) -> pd.DataFrame:
             "required": ours.required,
             "published": theirs.estimate.value,
             "measured": ours.estimate.value,
-            "standard_error": math.nan if ours.verdict == OPEN else ours.estimate.error,
+            "standard_error": ours.estimate.error,
             "published_verdict": theirs.verdict,
             "verdict": ours.verdict,
         }
