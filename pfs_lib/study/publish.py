@@ -25,7 +25,8 @@ def publish(profile: str, choices: Sequence[str]) -> list[Path]:
     timings = sorted(build_folder().glob("benchmarks/*.*")) if profile == "paper" and not choices else []
     if not steps and not timings:
         raise FileNotFoundError(f"nothing is finished in {folder}: run `make reproduce PROFILE={profile}` first")
-    published = _publish_steps(steps, profile)
+    # The paper profile's findings are computed again below, so an earlier run of them may be out of date.
+    published = _publish_steps([step for step in steps if (profile, step.source.name) != ("paper", FINDINGS)], profile)
     for path in timings:
         if path.suffix == ".md":
             _fill(project_folder() / "docs" / "performance.md", path.stem, path.read_text(encoding="utf-8"))
