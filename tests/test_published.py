@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks.speed import summary
 from pfs_lib.data.official import data_dir
+from pfs_lib.study.charts import mean_and_sd
 from pfs_lib.study.claims import CLAIMS
 from pfs_lib.study.evidence import Evidence, measured_evidence
 from pfs_lib.study.report import README_BLOCKS
@@ -69,9 +70,22 @@ def test_the_readmes_headline_and_the_findings_rest_on_the_same_accuracies():
 
 
 def test_times_that_are_compared_share_a_device_and_a_thread_count():
-    assert (
-        MEASURED.table("benchmarks").groupby(["source", "dataset"])[["device", "threads"]].nunique().max(axis=None) == 1
-    )
+    rows = pd.concat([MEASURED.table("benchmarks"), MEASURED.table("penalty_control").assign(source="PFSKANs")])
+    assert rows.groupby(["source", "dataset"])[["device", "threads"]].nunique().max(axis=None) == 1
+
+
+def test_the_kans_of_each_kind_of_image_have_the_chosen_penalty():
+    kans = MEASURED.table("benchmarks").query("source == 'PFSKANs' and model.str.contains('KAN')")
+    chosen = MEASURED.table("regularizations").query("chosen")
+    kinds = chosen.channels.map({1: "grey", 3: "colour"})
+    assert set(zip(kans.images, kans.regularization, strict=True)) == set(zip(kinds, chosen["λ"], strict=True))
+
+
+@pytest.mark.parametrize(("tables", "column"), [("accuracy", "accuracy"), ("time", "train_s")])
+def test_the_papers_tables_follow_from_the_per_seed_rows(tables, column):
+    stated = pd.concat(map(pd.read_csv, TABLES.glob(f"pfskans_table?_{tables}_*.csv"))).set_index(["dataset", "model"])
+    rows = MEASURED.table("benchmarks").query("source == 'PFSKANs'").groupby(["dataset", "model"])
+    assert stated[column].to_dict() == rows[column].apply(mean_and_sd).to_dict(), "run and publish `ONLY=07:report`"
 
 
 def test_nothing_published_comes_from_the_sample_profile():
