@@ -34,7 +34,7 @@ SETUP = $(if $(ACTIVE),,.venv/installed)
 help:  ## This list
 	@sed -n 's/^\([a-z]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-15s %s\n", $$1, $$2}'
 
-reproduce: $(SETUP) $(if $(value DATA)$(ONLY),,figures)  ## Run the notebooks into build/ (PROFILE=paper DATA=path ONLY="03 07:mnist" DEVICE= JOBS= SCHEDULER=)
+reproduce: $(SETUP)  ## Run the notebooks into build/ (PROFILE=paper DATA=path ONLY="03 07:mnist" DEVICE= JOBS= SCHEDULER=)
 	@$(PYTHON) -m pfs_lib.study reproduce $(ONLY) --profile $(or $(PROFILE),sample) --data="$$PFS_DATA"
 
 figures: $(SETUP)  ## Draw the charts again from figures/tables/, into build/figures/

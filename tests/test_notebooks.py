@@ -94,6 +94,16 @@ def test_finished_steps_are_published_and_their_charts_redrawn(project):
     assert not list(project.glob("build/**/*.csv"))
 
 
+@pytest.mark.parametrize("profile", ["sample", "paper"])
+def test_the_command_redraws_the_charts_and_ends_by_saying_where(project, profile):
+    Path("notebooks/01_bad.ipynb").unlink()
+    Path("figures/tables").mkdir(parents=True)
+    Path("figures/tables/numbers.csv").write_text("y\n2\n1\n")
+    command = [sys.executable, "-m", "pfs_lib.study", "reproduce", "--profile", profile]
+    assert subprocess.check_output(command, text=True).endswith(f"{project / 'build' / profile}\n")
+    assert Path("build/figures/line.png").read_bytes() != Path(f"build/{profile}/figures/line.png").read_bytes()
+
+
 def test_one_dataset_and_seed_is_published_beside_the_other_rows(project):
     notebook = nbformat.read("notebooks/00_good.ipynb", 4)
     training = """
