@@ -12,3 +12,4 @@ from .pixels.overlap import redundancy_ratio as redundancy_ratio
 from .pixels.pixel_list import PixelList as PixelList
 from .pixels.scores import contribution_scores as contribution_scores
 from .pixels.spline_pool import SplinePool as SplinePool
+from .plots.edges import plot_edges as plot_edges

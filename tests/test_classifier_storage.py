@@ -102,7 +102,9 @@ def test_no_setting_is_left_to_a_default(path, features):
     settings = read_model(path)[0]["settings"]["features"]["settings"]
     assert settings.keys() == features.get_params().keys()
     assert None not in settings.values()
-    assert list(settings["selector"]["settings"]) == [field.name for field in dataclasses.fields(EdgeFuseTrim)]
+    selector = settings["selector"]["settings"]
+    edges = selector["selector"]["settings"] if "selector" in selector else selector  # the pool's default wraps one
+    assert list(edges) == [field.name for field in dataclasses.fields(EdgeFuseTrim)]
 
 
 @pytest.mark.parametrize("name", ["pool", "list"])

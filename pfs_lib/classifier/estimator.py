@@ -18,15 +18,17 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from pfs_lib.classifier.defaults import AUGMENT, DROPOUT, default_features, default_recipe
+from pfs_lib.classifier.defaults import AUGMENT, DROPOUT, default_recipe
 from pfs_lib.classifier.explanation import explain_pixels
-from pfs_lib.classifier.settings import describe, rebuild, spelled_out
+from pfs_lib.classifier.settings import KINDS, spelled_out
 from pfs_lib.classifier.storage import read_model, write_model
 from pfs_lib.data.dataset import check_images
 from pfs_lib.kan.layer import Device
 from pfs_lib.kan.network import KAN
 from pfs_lib.pixels.augment import Augment
 from pfs_lib.pixels.base import check_number
+from pfs_lib.pixels.spline_pool import SplinePool
+from pfs_lib.serialise import UnknownKindError, describe, rebuild
 from pfs_lib.training.devices import seeded
 from pfs_lib.training.evaluation import predict_logits
 from pfs_lib.training.loop import fit
@@ -37,7 +39,7 @@ CHUNK_PIXELS, CHUNK_IMAGES = 1 << 22, 2048  # the most that a prediction works o
 class PFSKANClassifier(ClassifierMixin, BaseEstimator):
     """Classifies uint8 images, (N, H, W) or (N, H, W, 3), from their key pixels.
 
-    features: a transformer from images to the KAN's inputs; None is a `SplinePool` that suits most images.
+    features: a transformer from images to the KAN's inputs; None is `SplinePool()`, which suits most images.
     hidden: the widths of the KAN's hidden layers.
     epochs: None gives small sets more of them, and large sets fewer.
     augment: moves the training images afresh in each epoch; None turns it off.
@@ -64,7 +66,7 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
     def set_params(self, **params: Any) -> Self:
         """As in scikit-learn; `features__cells` and the like also reach into the default features."""
         if params.get("features", self.features) is None and any(name.startswith("features__") for name in params):
-            params["features"] = default_features()
+            params["features"] = SplinePool()
         return super().set_params(**params)
 
     def fit(self, images: ArrayLike, labels: ArrayLike) -> Self:
@@ -73,7 +75,7 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
         classes, targets = _encode_labels(labels, len(images))
         random = check_random_state(self.random_state)
         seed = int(self.random_state if isinstance(self.random_state, Integral) else random.randint(2**31 - 1))
-        features = spelled_out(default_features() if self.features is None else self.features).fit(images, targets)
+        features = spelled_out(SplinePool() if self.features is None else self.features).fit(images, targets)
         inputs = FunctionTransformer(partial(_inputs, features))
         recipe = default_recipe(len(images), self.epochs, self.augment, self.balanced)
         with seeded(seed):
@@ -102,10 +104,17 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
         settings = {name: getattr(self, name) for name in ("hidden", "epochs", "augment", "balanced")}
         settings |= {"features": self.features_, "random_state": self.seed_}
         first = self.network_.layers[0]
+        try:
+            described = {name: describe(value, KINDS) for name, value in settings.items()}
+        except UnknownKindError as error:
+            raise ValueError(
+                f"Cannot save a {error}: a model file holds only plain values and {', '.join(KINDS)}. "
+                "Use pickle for this classifier."
+            ) from None
         header = {
-            "settings": {name: describe(value) for name, value in settings.items()},
-            "network": {"widths": describe(self.network_.widths), "spline_order": first.spline_order},
-            "classes": describe(self.classes_),
+            "settings": described,
+            "network": {"widths": describe(self.network_.widths, KINDS), "spline_order": first.spline_order},
+            "classes": describe(self.classes_, KINDS),
             "label_type": self.classes_.dtype.str,
             "image_shape": self.image_shape_,
         }
@@ -122,7 +131,7 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
             for key, array in arrays.items():
                 part, name = key.split(".", 1)
                 parts[part][name] = array
-            self = cls(**{name: rebuild(value) for name, value in header["settings"].items()})
+            self = cls(**{name: rebuild(value, KINDS) for name, value in header["settings"].items()})
             self.classes_ = np.array(header["classes"], header["label_type"])
             self.image_shape_, self.seed_ = tuple(header["image_shape"]), header["settings"]["random_state"]
             self.features_ = clone(self.features)

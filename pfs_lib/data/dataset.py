@@ -68,6 +68,7 @@ class Dataset:
     test_images: np.ndarray
     test_labels: np.ndarray
     class_names: tuple[str, ...]
+    held_out: str = "test"  # what `test_images` are: "validation" once they were cut from the training split
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "class_names", tuple(str(name) for name in self.class_names))
@@ -108,7 +109,7 @@ class Dataset:
 
     @cached_property
     def digest(self) -> str:
-        """SHA-256 of everything but the name: a cache key that changes whenever the data does."""
+        """SHA-256 of the images, labels and class names. The keys of the published runs rest on it."""
         layout = [self.train_images.shape, self.test_images.shape, self.class_names]
         digest = hashlib.sha256(json.dumps(layout).encode())
         for array in (self.train_images, self.train_labels, self.test_images, self.test_labels):
@@ -127,7 +128,8 @@ class Dataset:
 
     def validation(self) -> "Dataset":
         """The training split alone, with a seeded stratified sixth of it in the place of the test split."""
-        return split_dataset(self.name, self.train_images, self.train_labels, self.class_names, share=1 / 6)
+        split = split_dataset(self.name, self.train_images, self.train_labels, self.class_names, share=1 / 6)
+        return replace(split, held_out="validation")
 
 
 def split_dataset(

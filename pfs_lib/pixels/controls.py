@@ -19,6 +19,17 @@ class AllPixels:
 
 
 @dataclass(frozen=True)
+class OrAllPixels:
+    """`selector`'s pixels or, in an image where it finds none, all of them: a flat image still has a colour."""
+
+    selector: Selector
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        masks = select(self.selector, images)
+        return masks | ~masks.any(axis=(1, 2), keepdims=True)
+
+
+@dataclass(frozen=True)
 class RandomPixels:
     """Random pixels: a fixed `share` of each image, or as many as the selector `like` picks in that image."""
 

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from pfs_lib.data.dataset import check_images
 from pfs_lib.pixels.base import Selector, check_number, select
+from pfs_lib.pixels.controls import OrAllPixels
 from pfs_lib.pixels.edges import EdgeFuseTrim
 from pfs_lib.pixels.encoding import with_channels
 from pfs_lib.pixels.pool_kernel import REACH, Plan, pool_votes
@@ -52,8 +53,18 @@ FIELDS: dict[str, tuple[Taps, Taps]] = GREY_FIELDS | {
     "yellow_blue_edge": _gradient("v", 1),
     "hue": ([("U", 0, 0, 1)], [("V", 0, 0, 1)]),
 }
-DEFAULT_SELECTOR = EdgeFuseTrim(share=0.35)
-DEFAULT_DIRECTIONS = {"edge": 8, "line": 4, "shade": 4, "red_green_edge": 6, "yellow_blue_edge": 6, "hue": 4}
+# The library's one default for images, chosen on validation splits: edges by rank, for faint images; no border, for
+# subjects off the centre; shade and hue beside the shape.
+DEFAULT_SELECTOR = OrAllPixels(EdgeFuseTrim(share=0.4, border=0))
+DEFAULT_DIRECTIONS = {
+    "edge": 12,
+    "wide_edge": 8,
+    "line": 4,
+    "shade": 4,
+    "red_green_edge": 6,
+    "yellow_blue_edge": 6,
+    "hue": 6,
+}
 
 
 def cell_weights(size: int, cells: int) -> np.ndarray:

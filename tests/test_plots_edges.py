@@ -5,7 +5,7 @@ import torch
 
 from pfs_lib.kan.conv import KANConv2d
 from pfs_lib.kan.linear import KANLinear
-from pfs_lib.study.edge_plots import plot_edges
+from pfs_lib.plots.edges import plot_edges
 
 
 @pytest.fixture(autouse=True)
