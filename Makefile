@@ -2,6 +2,7 @@
 PROFILE =
 DATA =
 ONLY =
+AFRESH =
 DEVICE =
 JOBS =
 THREADS =
@@ -11,16 +12,17 @@ SCHEDULER =
 unexport DATA
 reproduce lab: export PFS_DATA := $(value DATA)
 lab: export PFS_PROFILE := $(or $(PROFILE),sample)
+reproduce lab: export PFS_AFRESH := $(AFRESH)
 export PFS_DEVICE := $(DEVICE)
 export PFS_JOBS := $(JOBS)
 export PFS_THREADS := $(THREADS)
 export PFS_SCHEDULER := $(SCHEDULER)
-export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
+export PYTHONPATH := $(CURDIR):$(CURDIR)/notebooks$(if $(PYTHONPATH),:$(PYTHONPATH))
 
 # An active conda environment or virtualenv serves if it has what the target needs; otherwise .venv does.
 MODULES = torch numba sklearn pandas seaborn tqdm lazy_loader
 ifneq ($(MAKECMDGOALS),bench)
-MODULES += cv2 kan yaml mlxtend pooch safetensors cloudpickle papermill jupyterlab ipywidgets
+MODULES += cv2 kan yaml mlxtend pooch safetensors loky papermill jupyterlab ipywidgets
 endif
 MODULES += $(if $(filter test lint,$(MAKECMDGOALS)),nbval ruff mypy hatchling hypothesis distributed) $(if $(SCHEDULER),distributed)
 ACTIVE := $(if $(VIRTUAL_ENV)$(CONDA_PREFIX),$(shell python -c \
@@ -34,14 +36,14 @@ SETUP = $(if $(ACTIVE),,.venv/installed)
 help:  ## This list
 	@sed -n 's/^\([a-z]*\):.*## /make \1|/p' Makefile | awk -F'|' '{printf "%-15s %s\n", $$1, $$2}'
 
-reproduce: $(SETUP)  ## Run the notebooks into build/ (PROFILE=paper DATA=path ONLY="03 07:mnist" DEVICE= JOBS= SCHEDULER=)
-	@$(PYTHON) -m pfs_lib.study reproduce $(ONLY) --profile $(or $(PROFILE),sample) --data="$$PFS_DATA"
+reproduce: $(SETUP)  ## Run the notebooks into build/ (PROFILE=paper DATA=path ONLY="03 07:mnist" AFRESH=1 DEVICE= JOBS= SCHEDULER=)
+	@$(PYTHON) -m study reproduce $(ONLY) --profile $(or $(PROFILE),sample) --data="$$PFS_DATA"
 
 figures: $(SETUP)  ## Draw the charts again from figures/tables/, into build/figures/
-	@$(PYTHON) -m pfs_lib.study figures
+	@$(PYTHON) -m study figures
 
-publish: $(SETUP)  ## Copy finished steps and the timings into the tracked tree; restate the findings and the README
-	@$(PYTHON) -m pfs_lib.study publish $(ONLY) --profile $(or $(PROFILE),paper)
+publish: $(SETUP)  ## Copy finished notebooks, their records and the timings into the tracked tree; restate the findings and the README
+	@$(PYTHON) -m study publish $(ONLY) --profile $(or $(PROFILE),paper)
 
 lab: $(SETUP)  ## Open the notebooks in JupyterLab
 	PFS_DATA="$${PFS_DATA:+$$(realpath -- "$$PFS_DATA")}" $(PYTHON) -m jupyterlab notebooks

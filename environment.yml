@@ -13,6 +13,7 @@ dependencies:
   - joblib>=1.4
   - jupyterlab>=4.2
   - lazy-loader>=0.4
+  - loky>=3.5
   - make
   - matplotlib-base>=3.9
   - mlxtend>=0.23

@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from itertools import product
@@ -142,10 +141,10 @@ print(time.perf_counter() - start, gigabytes("VmHWM:") - before)"""
 
 
 def _pooling_rate(sample: str, preset: str) -> float:
-    from pfs_lib.training.presets import pool_preset  # needs OpenCV
+    from study.profiles import PROFILES  # needs OpenCV
 
     images = _tiled(sample, 60_000)
-    pool = pool_preset(replace(pfs_lib.load_dataset(sample), name=preset), "full").features.fit(images)
+    pool = PROFILES["paper"].tunings[preset].pool_preset("full").features.fit(images)
     return len(images) / race({"ours": partial(pool.transform, images)}, torch.device("cpu"))["ours"]
 
 

@@ -11,7 +11,7 @@ import torch
 from sklearn.metrics import balanced_accuracy_score
 
 from pfs_lib import Dataset, PFSKANClassifier, load_dataset
-from pfs_lib.study.places import build_folder
+from study.places import build_folder
 
 
 def faint(data: Dataset) -> Dataset:

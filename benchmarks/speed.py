@@ -10,10 +10,10 @@ from scipy.stats import gmean
 from tqdm import tqdm
 
 from benchmarks.cases import CASES
-from pfs_lib.study.places import build_folder
-from pfs_lib.study.provenance import write_provenance
-from pfs_lib.study.style import use_style
 from pfs_lib.training.devices import choose_device
+from study.places import build_folder
+from study.provenance import write_provenance
+from study.style import use_style
 
 
 def speedups(table: pd.DataFrame) -> pd.DataFrame:
@@ -65,7 +65,7 @@ def main() -> None:
     print(speedups(table).to_string(index=False, float_format="%.3g"), summary(table), sep="\n\n")
     if not args.only:
         stem = build_folder() / "benchmarks" / f"speed_{device.type}"
-        write_provenance(stem.with_suffix(".json"))
+        write_provenance(stem.with_suffix(".json"), device)
         table.to_csv(stem.with_suffix(".csv"), index=False, float_format="%.4g")
         stem.with_suffix(".md").write_text(summary(pd.read_csv(stem.with_suffix(".csv"))), encoding="utf-8")
         if (table.who != "ours").any():

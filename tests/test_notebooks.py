@@ -11,10 +11,10 @@ import nbformat
 import pandas as pd
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
+from study.steps import find_steps
 
-from pfs_lib.study.notebooks import redraw, reproduce
-from pfs_lib.study.publish import publish
-from pfs_lib.study.steps import find_steps
+from study.notebooks import redraw, reproduce
+from study.publish import publish
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
@@ -63,7 +63,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("PFS_BUILD", "")
     sources = {
         "parameters": 'PROFILE, DATA = "sample", ""',
-        "setup": "import pandas as pd\nfrom pfs_lib.study.study import Study\nstudy = Study(PROFILE, DATA)",
+        "setup": "import pandas as pd\nfrom study.study import Study\nstudy = Study(PROFILE, DATA)",
         "slow": 'study.save_table(pd.DataFrame({"y": [1, 2]}), "numbers")\nprint(PROFILE)',
         "chart": 'study.save_figure(study.table("numbers").plot().figure, "line")',
     }
@@ -108,7 +108,7 @@ def test_one_dataset_and_seed_is_published_beside_the_other_rows(project):
     notebook = nbformat.read("notebooks/00_good.ipynb", 4)
     training = """
 from types import SimpleNamespace
-from pfs_lib.study.benchmark_table import COLUMNS
+from study.benchmark_table import COLUMNS
 study.datasets = [SimpleNamespace(name=name, image_shape=(9, 9)) for name in study.profile.datasets]
 rows = pd.DataFrame({"dataset": study.profile.datasets} | dict.fromkeys(COLUMNS[2:], 1))
 assert study.profile.seeds == (0, 1, 2)  # which choose λ

@@ -12,7 +12,7 @@ from pfs_lib.pixels.spline_pool import SplinePool
 from pfs_lib.training.devices import seeded
 from pfs_lib.training.evaluation import predict_logits
 from pfs_lib.training.loop import fit
-from pfs_lib.training.presets import pool_preset
+from study.presets import pool_preset
 
 PAPER_SIZES = {"mnist": 60_960, "fashion_mnist": 60_960, "cifar10": 1_103_360, "cifar100_10": 1_103_360}
 

@@ -9,15 +9,15 @@ import pytest
 
 from benchmarks.speed import summary
 from pfs_lib.data.official import data_dir
-from pfs_lib.study.charts import mean_and_sd
-from pfs_lib.study.claims import CLAIMS
-from pfs_lib.study.evidence import Evidence, measured_evidence
-from pfs_lib.study.report import README_BLOCKS
-from pfs_lib.study.runs import Run
-from pfs_lib.study.setups import paper_run
-from pfs_lib.study.study import Study
-from pfs_lib.study.verdicts import judge
-from pfs_lib.training.presets import pool_preset
+from study.charts.parts import mean_and_sd
+from study.claims import CLAIMS
+from study.evidence import Evidence, measured_evidence
+from study.presets import pool_preset
+from study.report import README_BLOCKS
+from study.runs import Run
+from study.setups import paper_run
+from study.study import Study
+from study.verdicts import judge
 
 ROOT = Path(__file__).parents[1]
 TABLES = ROOT / "figures" / "tables"

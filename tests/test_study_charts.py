@@ -2,7 +2,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 
-from pfs_lib.study.charts import beside_published, dataset_panels, plot_accuracies, plot_accuracy_by_size
+from study.charts.parts import beside_published, dataset_panels, plot_accuracies, plot_accuracy_by_size
 
 COLUMNS = ["dataset", "model", "parameters", "accuracy"]
 RESULTS = pd.DataFrame(

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from pfs_lib.models.catalogue import build_model
-from pfs_lib.study.diagrams import draw_architectures, draw_boxes, trace_layers
+from study.diagrams import draw_architectures, draw_boxes, trace_layers
 
 
 @pytest.fixture(autouse=True)

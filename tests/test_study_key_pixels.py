@@ -6,9 +6,9 @@ import pytest
 from pfs_lib.data.dataset import split_dataset
 from pfs_lib.kan.network import KAN
 from pfs_lib.pixels.controls import FixedPixels
-from pfs_lib.study.key_pixels import compare_masks, key_pixel_rules
-from pfs_lib.study.remarks import remarks
 from pfs_lib.training.devices import seeded
+from study.key_pixels import compare_masks, key_pixel_rules
+from study.remarks import remarks
 
 
 @pytest.mark.parametrize(("shape", "share"), [((10, 20), 0.1473), ((10, 20, 3), 0.1382)])

@@ -16,13 +16,13 @@ from distributed import LocalCluster
 
 from pfs_lib import KAN, EdgeFuseTrim, PixelList, load_dataset
 from pfs_lib.pixels.scores import ScoreThreshold
-from pfs_lib.study import fingerprint, runner, runs
-from pfs_lib.study.runner import Runner
-from pfs_lib.study.runs import Run
-from pfs_lib.study.setups import benchmark_regularizations, search_regularizations, selector_run
-from pfs_lib.study.study import Study, curves
 from pfs_lib.training.evaluation import metrics, predict_logits
 from pfs_lib.training.recipe import Recipe
+from study import fingerprint, runner, runs
+from study.runner import Runner
+from study.runs import Run
+from study.setups import benchmark_regularizations, search_regularizations, selector_run
+from study.study import Study, curves
 
 RESULTS = ["seed", "parameters", "accuracy", "f1", "curve"]
 

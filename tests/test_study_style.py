@@ -3,7 +3,7 @@
 import pytest
 from matplotlib.figure import Figure
 
-from pfs_lib.study.style import plain, use_style
+from study.style import plain, use_style
 
 
 @pytest.mark.filterwarnings("error")  # matplotlib warns of each glyph that it lacks

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from pfs_lib.study.claims import CLAIMS
-from pfs_lib.study.evidence import Estimate, Evidence, published_evidence
-from pfs_lib.study.verdicts import FAILS, HOLDS, NOISE, UNPRINTED, Check, judge, overall
+from study.claims import CLAIMS
+from study.evidence import Estimate, Evidence, published_evidence
+from study.verdicts import FAILS, HOLDS, NOISE, UNPRINTED, Check, judge, overall
 
 
 def test_the_papers_own_numbers_fail_exactly_four_claims():

@@ -11,9 +11,9 @@ from PIL import Image
 from pfs_lib.kan.network import KAN
 from pfs_lib.pixels.edges import EdgeFuseTrim
 from pfs_lib.pixels.scores import contribution_scores
-from pfs_lib.study.overlays import COLOURS, draw_panels, heat_map, overlay
-from pfs_lib.study.widgets import PANEL_SIDE, Explorer
 from pfs_lib.training.devices import seeded
+from study.overlays import COLOURS, draw_panels, heat_map, overlay
+from study.widgets import PANEL_SIDE, Explorer
 
 
 @pytest.fixture(autouse=True)

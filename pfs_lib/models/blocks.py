@@ -31,3 +31,9 @@ def mlp(widths: Sequence[int], relu: bool = True) -> nn.Sequential:
 
 def count_parameters(model: nn.Module) -> int:
     return sum(parameter.numel() for parameter in model.parameters())
+
+
+def channel_count(image_shape: Sequence[int]) -> int:
+    if len(image_shape) < 2 or tuple(image_shape[2:]) not in ((), (1,), (3,)):
+        raise ValueError(f"expected image_shape (H, W) or (H, W, 3); got {tuple(image_shape)}")
+    return image_shape[2] if len(image_shape) == 3 else 1

@@ -1,127 +1,107 @@
-"""Every model of both papers by its published name. docs/readings.md says how the layers were inferred."""
+"""Every model by its name: those of both papers, PFSKAN-Pool and its controls."""
 
-from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from torch import nn
 
-from pfs_lib.kan.network import KAN
-from pfs_lib.models.blocks import SharedKANConv2d, mlp
-from pfs_lib.models.pooled import POOLED_MODELS
+from pfs_lib.models.blocks import channel_count
+from pfs_lib.models.papers import Architecture
+from pfs_lib.models.pooled import PooledHead, SmallCNN
 
 PIXEL_BUDGET = {1: 122, 3: 142}  # PFSKANs §2.3, by number of channels
 
+Layout = Architecture | PooledHead | SmallCNN
+
 
 @dataclass(frozen=True)
-class Architecture:
-    """An optional body of two 3×3 convolutions, each with a 2×2 max-pool, under a KAN or MLP head."""
-
-    head: Literal["kan", "mlp", "linear"]  # "linear" has no activation between its layers
-    hidden: tuple[int, ...] = ()
-    grid_size: int = 5
-    grid_range: tuple[float, float] = (-1, 1)
-    channels: tuple[int, ...] = ()  # ordinary convolutions, with ReLU
-    padding: Literal["same", "valid"] = "valid"
-    kan_grids: tuple[int, ...] = ()  # KAN convolutions of five shared kernels, by grid size
-    batch_norm: bool = False
+class Model:
+    family: str
+    inputs: Literal["pixel list", "features", "images"]  # features are any flat ones
+    layout: Layout
+    size: str = ""  # S, M or L in PFSKANs' tables, where the large models are for colour images alone
+    in_colour: Layout | None = None  # where it differs
 
 
-_A = Architecture
-_ANY_IMAGES = {
-    "KAN": _A("kan"),
-    "MLP": _A("mlp"),
+def _kan(*hidden: int, **settings: Any) -> Architecture:
+    return Architecture("kan", hidden, **settings)
+
+
+def _mlp(*hidden: int, **settings: Any) -> Architecture:
+    return Architecture("mlp", hidden, **settings)
+
+
+_SMALL: dict[str, Any] = {"channels": (5, 5), "padding": "same"}
+_MEDIUM: dict[str, Any] = {"channels": (5, 25)}
+_LARGE: dict[str, Any] = {"channels": (50, 100)}
+_FINE_GRID: dict[str, Any] = {"grid_size": 10, "grid_range": (0, 1)}
+
+MODELS = {
+    "KAN": Model("KAN", "features", _kan()),
+    "MLP": Model("MLP", "features", _mlp()),
     # PFSKANs, Tables 4 and 6
-    "1-Layer MLP": _A("mlp"),
-    "1-Layer KAN": _A("kan"),
-    "PFSMLP (S)": _A("mlp"),
-    "PFSKAN (S)": _A("kan"),
-    "ConvMLP (S)": _A("mlp", channels=(5, 5), padding="same"),
+    "1-Layer MLP": Model("MLP", "images", _mlp()),
+    "1-Layer KAN": Model("KAN", "images", _kan()),
+    "PFSMLP (S)": Model("PFSMLP", "pixel list", _mlp(), "S"),
+    "PFSMLP (M)": Model("PFSMLP", "pixel list", _mlp(128), "M", in_colour=_mlp(360)),
+    "PFSMLP (L)": Model("PFSMLP", "pixel list", _mlp(420, 208), "L"),
+    "PFSKAN (S)": Model("PFSKAN", "pixel list", _kan(), "S"),
+    "PFSKAN (M)": Model("PFSKAN", "pixel list", _kan(24), "M", in_colour=_kan(42)),
+    "PFSKAN (L)": Model("PFSKAN", "pixel list", _kan(128), "L"),
+    "ConvKAN (S)": Model("ConvKAN", "images", _kan(**_SMALL), "S", in_colour=_kan(**_SMALL, batch_norm=True)),
+    "ConvKAN (M)": Model("ConvKAN", "images", _kan(**_MEDIUM), "M", in_colour=_kan(64, 25, **_SMALL, batch_norm=True)),
+    "ConvKAN (L)": Model("ConvKAN", "images", _kan(108, **_LARGE), "L"),
+    "ConvMLP (S)": Model("ConvMLP", "images", _mlp(**_SMALL), "S"),
+    "ConvMLP (M)": Model(
+        "ConvMLP", "images", _mlp(245, **_MEDIUM), "M", in_colour=_mlp(128, 128, **_MEDIUM, padding="same")
+    ),
+    "ConvMLP (L)": Model("ConvMLP", "images", _mlp(300, **_LARGE), "L"),
     # Convolutional KANs, Tables 1 and 2
-    "KKAN (Small)": _A("kan", grid_size=10, grid_range=(0, 1), kan_grids=(5, 10)),
-    "Conv & KAN": _A("kan", grid_size=10, grid_range=(0, 1), channels=(5, 25)),
-    "KAN Conv & 1 Layer MLP": _A("linear", kan_grids=(5, 10)),
-    "KAN Conv & 2 Layer MLP": _A("linear", (256,), kan_grids=(5, 10)),
-    "KAN Conv BN & 2 Layer MLP": _A("linear", (256,), kan_grids=(5, 5), batch_norm=True),
-    "CNN (Medium)": _A("mlp", (245,), channels=(5, 25)),
-    "CNN (Small)": _A("mlp", channels=(5, 5), padding="same"),
-    "1 Layer MLP": _A("mlp"),
-}
-ARCHITECTURES = {
-    1: _ANY_IMAGES
-    | {
-        "PFSMLP (M)": _A("mlp", (128,)),
-        "PFSKAN (M)": _A("kan", (24,)),
-        "ConvKAN (S)": _A("kan", channels=(5, 5), padding="same"),
-        "ConvKAN (M)": _A("kan", channels=(5, 25)),
-        "ConvMLP (M)": _A("mlp", (245,), channels=(5, 25)),
-    },
-    3: _ANY_IMAGES
-    | {
-        "PFSMLP (M)": _A("mlp", (360,)),
-        "PFSMLP (L)": _A("mlp", (420, 208)),
-        "PFSKAN (M)": _A("kan", (42,)),
-        "PFSKAN (L)": _A("kan", (128,)),
-        "ConvKAN (S)": _A("kan", channels=(5, 5), padding="same", batch_norm=True),
-        "ConvKAN (M)": _A("kan", (64, 25), channels=(5, 5), padding="same", batch_norm=True),
-        "ConvKAN (L)": _A("kan", (108,), channels=(50, 100)),
-        "ConvMLP (M)": _A("mlp", (128, 128), channels=(5, 25), padding="same"),
-        "ConvMLP (L)": _A("mlp", (300,), channels=(50, 100)),
-    },
+    "KKAN (Small)": Model("KKAN", "images", _kan(**_FINE_GRID, kan_grids=(5, 10))),
+    "Conv & KAN": Model("ConvKAN", "images", _kan(**_FINE_GRID, **_MEDIUM)),
+    "KAN Conv & 1 Layer MLP": Model("KAN Conv", "images", Architecture("linear", kan_grids=(5, 10))),
+    "KAN Conv & 2 Layer MLP": Model("KAN Conv", "images", Architecture("linear", (256,), kan_grids=(5, 10))),
+    "KAN Conv BN & 2 Layer MLP": Model(
+        "KAN Conv", "images", Architecture("linear", (256,), kan_grids=(5, 5), batch_norm=True)
+    ),
+    "CNN (Medium)": Model("ConvMLP", "images", _mlp(245, **_MEDIUM)),
+    "CNN (Small)": Model("ConvMLP", "images", _mlp(**_SMALL)),
+    "1 Layer MLP": Model("MLP", "images", _mlp()),
+    # Ours, whose layers come as options, and its controls
+    "PFSKAN-Pool (half)": Model("PFSKAN-Pool", "features", PooledHead()),
+    "PFSKAN-Pool (full)": Model("PFSKAN-Pool", "features", PooledHead()),
+    "Pool + ordinary layers": Model("Pool + ordinary layers", "features", PooledHead(kan=False)),
+    "CNN (equal size)": Model("ConvMLP", "images", SmallCNN()),
 }
 
 
-def channel_count(image_shape: Sequence[int]) -> int:
-    if len(image_shape) < 2 or tuple(image_shape[2:]) not in ((), (1,), (3,)):
-        raise ValueError(f"expected image_shape (H, W) or (H, W, 3); got {tuple(image_shape)}")
-    return image_shape[2] if len(image_shape) == 3 else 1
+def models_for(image_shape: Sequence[int]) -> dict[str, Model]:
+    colour = channel_count(image_shape) == 3
+    return {name: model for name, model in MODELS.items() if colour or model.size != "L"}
 
 
-def reads_pixel_list(name: str) -> bool:
-    return name.startswith(("PFSKAN (", "PFSMLP ("))
+def model_layout(name: str, image_shape: Sequence[int], **options: Any) -> Layout:
+    """The layers that `build_model` would build."""
+    models, colour = models_for(image_shape), channel_count(image_shape) == 3
+    if name not in models:
+        kind = "colour" if colour else "grey"
+        raise ValueError(f"there is no model {name!r} for {kind} images; try {', '.join(models)}")
+    model = models[name]
+    return replace(model.in_colour if colour and model.in_colour else model.layout, **options)
 
 
 def build_model(
     name: str, image_shape: Sequence[int] = (28, 28), n_classes: int = 10, n_features: int | None = None, **options: Any
 ) -> nn.Module:
-    """A new, untrained model. `options` replace fields of its `Architecture`, such as `hidden` or `grid_size`.
+    """A new, untrained model. `options` replace fields of its layout, such as `hidden` or `grid_size`.
 
-    PFSKAN and PFSMLP read `PixelList` features, and "KAN" and "MLP" any flat ones; `n_features` overrides the width.
-    The others read (N, C, H, W) images in [-1, 1].
+    Models of images read (N, C, H, W) in [-1, 1]. The others read flat features, of which `n_features` is the number:
+    by default the paper's pixel list, or else one for each pixel and channel.
     """
-    if name in POOLED_MODELS:
-        return POOLED_MODELS[name](image_shape, n_classes, n_features, **options)
-    channels, size = channel_count(image_shape), list(image_shape[:2])
-    if name not in ARCHITECTURES[channels]:
-        known = ", ".join([*ARCHITECTURES[channels], *POOLED_MODELS])
-        raise ValueError(f"there is no model {name!r} for {'grey' if channels == 1 else 'colour'} images; try {known}")
-    plan = replace(ARCHITECTURES[channels][name], **options)
-    if reads_pixel_list(name):
-        return _head(plan, n_features or PIXEL_BUDGET[channels] * 2 * channels, n_classes)
-    if name in ("KAN", "MLP"):
-        return _head(plan, n_features or channels * size[0] * size[1], n_classes)
-
-    body: OrderedDict[str, nn.Module] = OrderedDict()
-    for stage, setting in enumerate(plan.kan_grids or plan.channels, 1):
-        if plan.kan_grids:
-            body[f"conv{stage}"], channels = SharedKANConv2d(5, setting), 5 * channels
-        else:
-            body[f"conv{stage}"], channels = nn.Conv2d(channels, setting, 3, padding=plan.padding), setting
-        if plan.batch_norm:
-            body[f"norm{stage}"] = nn.BatchNorm2d(channels)
-        if not plan.kan_grids:
-            body[f"relu{stage}"] = nn.ReLU()
-        body[f"pool{stage}"] = nn.MaxPool2d(2)
-        size = [(side if plan.padding == "same" else side - 2) // 2 for side in size]
-    if min(size) < 1:
-        raise ValueError(f"images of shape {tuple(image_shape)} are too small for {name}'s convolutions and pools")
-    body.update(flatten=nn.Flatten(), head=_head(plan, channels * size[0] * size[1], n_classes))
-    return nn.Sequential(body)
-
-
-def _head(plan: Architecture, n_features: int, n_classes: int) -> nn.Module:
-    widths = [n_features, *plan.hidden, n_classes]
-    if plan.head == "kan":
-        return KAN(widths, plan.grid_size, grid_range=plan.grid_range)
-    return mlp(widths, relu=plan.head == "mlp")
+    layout: Any = model_layout(name, image_shape, **options)
+    inputs, channels = MODELS[name].inputs, channel_count(image_shape)
+    if inputs == "images":
+        return layout.on_images(image_shape, n_classes)
+    per_channel = 2 * PIXEL_BUDGET[channels] if inputs == "pixel list" else image_shape[0] * image_shape[1]
+    return layout.on_features(n_features or channels * per_channel, n_classes)

@@ -1,6 +1,7 @@
 """PFSKAN-Pool's head, which reads `SplinePool` features, and the controls that it is compared with."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from pfs_lib.kan.conv import KANConv2d
 from pfs_lib.kan.linear import KANLinear
-from pfs_lib.models.blocks import count_parameters
+from pfs_lib.models.blocks import channel_count, count_parameters
 
 Step = tuple[str, int, int]  # ("conv", channels, kernel size) or ("max", window, stride); neither pads
 
@@ -26,7 +27,8 @@ class AsGrid(nn.Module):
         self.cells = cells
 
     def forward(self, x: Tensor) -> Tensor:
-        return (3 * x).unflatten(1, (self.cells, self.cells, -1)).permute(0, 3, 1, 2)
+        grid = (3 * x).unflatten(1, (self.cells, self.cells, -1))  # (N, cells, cells, channels)
+        return grid.movedim(3, 1)
 
 
 class ChannelsLast(nn.Module):
@@ -36,72 +38,90 @@ class ChannelsLast(nn.Module):
         return x.contiguous(memory_format=torch.channels_last)
 
 
-def pooled_head(
-    image_shape: Sequence[int], n_classes: int, n_features: int | None, *, cells: int, body: Sequence[Step] = (),
-    hidden: Sequence[int] = (), kan: bool = True, width: float = 1.0,
-) -> nn.Sequential:  # fmt: skip
-    """Convolutions over the pooled grid, then full layers. `width` scales every hidden layer.
+@dataclass(frozen=True)
+class PooledHead:
+    """Convolutions over the pooled grid, then full layers.
 
     With `kan`, each trained weight belongs to a KAN edge: the batch norms learn nothing. Without it the layers are
-    ordinary ones, each followed by batch norm and ReLU.
+    ordinary ones, each followed by batch norm and ReLU. Given `parameters`, the hidden layers are scaled to fill that.
     """
-    if not n_features or n_features % cells**2:
-        raise ValueError(f"expected n_features from a SplinePool of {cells}×{cells} cells; got {n_features}")
-    convolution: Any = partial(KANConv2d, **SPLINES) if kan else partial(nn.Conv2d, bias=False)
-    full: Any = partial(KANLinear, **SPLINES) if kan else nn.Linear
-    activation = [] if kan else [nn.ReLU()]
-    layers: list[nn.Module] = [AsGrid(cells)]
-    channels, side = n_features // cells**2, cells
-    for kind, first, second in body:
-        if kind == "conv":
-            out = max(1, round(width * first))
-            layers += [convolution(channels, out, second), ChannelsLast(), nn.BatchNorm2d(out, affine=not kan)]
-            layers += activation
-            channels, side = out, side - second + 1
-        elif kind == "max":
-            layers.append(nn.MaxPool2d(first, second))
-            side = (side - first) // second + 1
-        else:
-            raise ValueError(f"expected steps of the kind 'conv' or 'max'; got {kind!r}")
-        if side < 1:
-            raise ValueError(f"{cells}×{cells} cells are too few for the steps {body}")
-    layers.append(nn.Flatten())
-    inputs = channels * side**2
-    for out in (max(1, round(width * size)) for size in hidden):
-        layers += [full(inputs, out), nn.BatchNorm1d(out, affine=not kan), *activation]
-        inputs = out
-    model = nn.Sequential(*layers, full(inputs, n_classes))
-    for layer in model:
-        if isinstance(layer, KANConv2d | KANLinear):  # the same starting function, under a larger spline weight
-            layer.coefficients.data *= layer.spline_weight.data.unsqueeze(1) / SPLINE_WEIGHT
-            layer.spline_weight.data.fill_(SPLINE_WEIGHT)
-    return model
+
+    cells: int = 6
+    body: tuple[Step, ...] = ()
+    hidden: tuple[int, ...] = ()
+    kan: bool = True
+    parameters: int | None = None
+
+    def on_features(self, n_features: int, n_classes: int) -> nn.Module:
+        if n_features % self.cells**2:
+            cells = f"{self.cells}×{self.cells}"
+            raise ValueError(f"expected n_features from a SplinePool of {cells} cells; got {n_features}")
+        return _widest(partial(self._build, n_features, n_classes), self.parameters)
+
+    def _build(self, n_features: int, n_classes: int, width: float) -> nn.Module:
+        convolution: Any = partial(KANConv2d, **SPLINES) if self.kan else partial(nn.Conv2d, bias=False)
+        full: Any = partial(KANLinear, **SPLINES) if self.kan else nn.Linear
+        activation = [] if self.kan else [nn.ReLU()]
+        layers: list[nn.Module] = [AsGrid(self.cells)]
+        channels, side = n_features // self.cells**2, self.cells
+        for kind, first, second in self.body:
+            if kind == "conv":
+                out = max(1, round(width * first))
+                layers += [convolution(channels, out, second), ChannelsLast(), nn.BatchNorm2d(out, affine=not self.kan)]
+                layers += activation
+                channels, side = out, side - second + 1
+            elif kind == "max":
+                layers.append(nn.MaxPool2d(first, second))
+                side = (side - first) // second + 1
+            else:
+                raise ValueError(f"expected steps of the kind 'conv' or 'max'; got {kind!r}")
+            if side < 1:
+                raise ValueError(f"{self.cells}×{self.cells} cells are too few for the steps {self.body}")
+        layers.append(nn.Flatten())
+        inputs = channels * side**2
+        for out in (max(1, round(width * size)) for size in self.hidden):
+            layers += [full(inputs, out), nn.BatchNorm1d(out, affine=not self.kan), *activation]
+            inputs = out
+        model = nn.Sequential(*layers, full(inputs, n_classes))
+        for layer in model:
+            if isinstance(layer, KANConv2d | KANLinear):  # the same starting function, under a larger spline weight
+                layer.coefficients.data *= layer.spline_weight.data.unsqueeze(1) / SPLINE_WEIGHT
+                layer.spline_weight.data.fill_(SPLINE_WEIGHT)
+        return model
 
 
-def small_cnn(image_shape: Sequence[int], n_classes: int, n_features: int | None, *, width: float = 1.0) -> nn.Module:
-    """On raw pixels: three 3×3 convolutions, each with a max-pool, batch norm and ReLU, then one hidden layer."""
-    channels, (rows, columns) = (*image_shape, 1)[2], image_shape[:2]
-    layers: list[nn.Module] = []
-    for out in (max(1, round(width * size)) for size in (16, 32, 64)):
-        layers += [nn.Conv2d(channels, out, 3, padding=1, bias=False), nn.MaxPool2d(2, ceil_mode=True)]
-        layers += [nn.BatchNorm2d(out), nn.ReLU()]
-        channels, rows, columns = out, -(-rows // 2), -(-columns // 2)
-    hidden = max(1, round(width * 96))
-    layers += [nn.Flatten(), nn.Linear(channels * rows * columns, hidden), nn.BatchNorm1d(hidden), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Linear(hidden, n_classes))
+@dataclass(frozen=True)
+class SmallCNN:
+    """Three 3×3 convolutions, each with a max-pool, batch norm and ReLU, then one hidden layer."""
+
+    parameters: int | None = None
+
+    def on_images(self, image_shape: Sequence[int], n_classes: int) -> nn.Module:
+        return _widest(partial(self._build, image_shape, n_classes), self.parameters)
+
+    def _build(self, image_shape: Sequence[int], n_classes: int, width: float) -> nn.Module:
+        channels, (rows, columns) = channel_count(image_shape), image_shape[:2]
+        layers: list[nn.Module] = []
+        for out in (max(1, round(width * size)) for size in (16, 32, 64)):
+            layers += [nn.Conv2d(channels, out, 3, padding=1, bias=False), nn.MaxPool2d(2, ceil_mode=True)]
+            layers += [nn.BatchNorm2d(out), nn.ReLU()]
+            channels, rows, columns = out, -(-rows // 2), -(-columns // 2)
+        hidden = max(1, round(width * 96))
+        layers += [nn.Flatten(), nn.Linear(channels * rows * columns, hidden), nn.BatchNorm1d(hidden), nn.ReLU()]
+        return nn.Sequential(*layers, nn.Linear(hidden, n_classes))
 
 
-def _sized(builder: Callable[..., nn.Module], *args: Any, parameters: int | None = None, **options: Any) -> nn.Module:
-    """Given `parameters`, the widest model from `builder` that has at most that many."""
+def _widest(build: Callable[[float], nn.Module], parameters: int | None) -> nn.Module:
+    """`build(width)` at the largest width that has at most this many parameters; with no limit, at width 1."""
     if parameters is None:
-        return builder(*args, **options)
+        return build(1.0)
     low, high = 0.0, 64.0
     for _ in range(16):
         middle = (low + high) / 2
         with torch.device("meta"):
-            fits = count_parameters(builder(*args, width=middle, **options)) <= parameters
+            fits = count_parameters(build(middle)) <= parameters
         low, high = (middle, high) if fits else (low, middle)
-    return builder(*args, width=low, **options)
+    return build(low)
 
 
 def count_statistics(model: nn.Module) -> int:
@@ -109,11 +129,3 @@ def count_statistics(model: nn.Module) -> int:
     return sum(
         2 * layer.num_features for layer in model.modules() if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)
     )
-
-
-POOLED_MODELS: dict[str, Callable[..., nn.Module]] = {
-    "PFSKAN-Pool (half)": partial(_sized, pooled_head),
-    "PFSKAN-Pool (full)": partial(_sized, pooled_head),
-    "Pool + ordinary layers": partial(_sized, pooled_head, kan=False),
-    "CNN (equal size)": partial(_sized, small_cnn),
-}

@@ -1,0 +1,1 @@
+"""What the notebooks share: profiles, runs and their records, the papers' numbers, claims and charts."""

@@ -1,0 +1,109 @@
+"""Carries out one run, wherever it is called: a pure function from the spec to scores, times and weights."""
+
+import copy
+import time
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from sklearn.base import clone
+from torch import Tensor
+
+from pfs_lib.models.blocks import count_parameters
+from pfs_lib.training.devices import choose_device, clock, seeded
+from pfs_lib.training.evaluation import metrics, predict_logits
+from pfs_lib.training.loop import fit
+from study.provenance import machine
+from study.runs import Run
+
+
+class Outcome(NamedTuple):
+    results: dict[str, float]
+    curve: list[dict[str, float]]
+    timing: dict[str, Any]
+    weights: dict[str, Tensor]
+
+
+def train(run: Run, device: str, threads: int, progress: bool = False) -> Outcome:
+    previous = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        return _with_pykan(run) if run.library == "pykan" else _with_our_loop(run, choose_device(device), progress)
+    finally:
+        torch.set_num_threads(previous)
+
+
+def _with_our_loop(run: Run, device: torch.device, progress: bool) -> Outcome:
+    split = run.data.validation() if run.recipe.patience else run.data  # stopping early is a choice: not on test data
+    images, labels = split.train_images, split.train_labels
+    monitor = (split.test_images, split.test_labels) if run.monitor or run.recipe.patience else None
+
+    # A few untimed steps on a copy, so that loading libraries and kernels is not charged to a process's first run.
+    warm = clone(run.features).fit(images[:8], labels[:8])
+    n_features = warm.transform(images[:1])[0].size
+    model = run.build(n_features)
+    brief = replace(run.recipe, epochs=1, batch_size=4, patience=None, balanced=False)
+    fit(copy.deepcopy(model), warm, images[:8], labels[:8], brief, device=device, progress=False)
+
+    start, cpu_start = clock(device), time.process_time()
+    features = clone(run.features).fit(images, labels)
+    fit_s = clock(device) - start
+    history = fit(model, features, images, labels, run.recipe, run.seed, device, monitor, progress)
+    start, cpu_s = clock(device), time.process_time() - cpu_start
+    predicted = predict_logits(model, features.transform(run.data.test_images)).argmax(1).numpy()
+    timing = _timing(
+        device,
+        extract_s=fit_s + history.extract_s,
+        train_s=fit_s + history.train_s,
+        eval_s=clock(device) - start,
+        cpu_s=cpu_s,
+    )
+    results = _results(run, count_parameters(model), predicted, len(history.curve), (len(images), n_features))
+    weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+    return Outcome(results, history.curve, timing, weights)
+
+
+def _with_pykan(run: Run) -> Outcome:
+    """A KAN of the same widths from pykan's layers, with pykan's initial weights, in a plain loop on the CPU.
+
+    Of the recipe it follows the epochs, the batch size and AdamW's settings. Its weights are not kept.
+    """
+    import kan  # takes seconds
+
+    features, recipe, curve = clone(run.features).fit(run.data.train_images), run.recipe, []
+    x = torch.tensor(features.transform(run.data.train_images)).flatten(1)
+    x_test = torch.tensor(features.transform(run.data.test_images)).flatten(1)
+    y = torch.tensor(run.data.train_labels)
+    ours: Any = run.build(x.shape[1])
+    widths = getattr(ours, "head", ours).widths
+    with seeded(run.seed):
+        net = kan.KAN(widths, grid=5, k=3, seed=run.seed, auto_save=False, symbolic_enabled=False).speed()
+        optimizer = torch.optim.AdamW(net.parameters(), lr=recipe.learning_rate, weight_decay=recipe.weight_decay)
+        for epoch in range(1, recipe.epochs + 1):
+            losses = []
+            for batch in torch.randperm(len(x)).split(recipe.batch_size):
+                optimizer.zero_grad()
+                loss = torch.nn.functional.cross_entropy(net(x[batch]), y[batch])
+                loss.backward()
+                optimizer.step()
+                losses.append(loss.item())
+            optimizer.param_groups[0]["lr"] *= recipe.gamma
+            curve.append({"epoch": epoch, "train_loss": float(np.mean(losses))})
+    with torch.no_grad():
+        predicted = torch.cat([net(rows).argmax(1) for rows in x_test.split(256)]).numpy()
+    trained = sum(parameter.numel() for parameter in net.parameters() if parameter.grad is not None)
+    return Outcome(_results(run, trained, predicted, recipe.epochs, x.shape), curve, _timing(torch.device("cpu")), {})
+
+
+def _results(
+    run: Run, parameters: int, predicted: np.ndarray, epochs: int, inputs: tuple[int, ...]
+) -> dict[str, float]:
+    train_images, n_features = inputs
+    sizes = {"epochs": epochs, "train_images": train_images, "n_features": n_features}
+    return {"parameters": parameters} | metrics(run.data.test_labels, predicted) | sizes
+
+
+def _timing(device: torch.device, **seconds: float) -> dict[str, Any]:
+    conditions = {"machine": machine(device), "device": device.type, "threads": torch.get_num_threads()}
+    return conditions | {name: round(value, 4) for name, value in seconds.items()}

@@ -1,1 +1,0 @@
-"""What the notebooks share: profiles, cached runs, published numbers and plots."""
