@@ -10,10 +10,14 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
-from pfs_lib.kan import basis_kernels, edge_kernels, splines
-from pfs_lib.kan.edge_kernels import NORMS, OUTPUTS
+from pfs_lib.kan import splines
+from pfs_lib.kan.kernels import bases as basis_kernels
+from pfs_lib.kan.kernels import edges as edge_kernels
+from pfs_lib.kan.kernels.edges import NORMS, OUTPUTS, STRONGEST
 from pfs_lib.kan.splines import Polynomials
 from pfs_lib.threads import launch
+
+__all__ = ["NORMS", "OUTPUTS", "STRONGEST", "expand", "reduce_edges"]
 
 PLAIN_CHUNK = 2**25  # values of the largest temporary that a plain formula makes at once
 
@@ -62,15 +66,16 @@ def _transformed() -> bool:
     """Whether torch is compiling, tracing, vectorising or forward-differentiating, none of which sees into a kernel."""
     return (
         torch.compiler.is_compiling()
-        or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()  # torch has no public test for this
+        or forward_ad._current_level >= 0  # the public `unpack_dual` would take a call for each tensor
     )
 
 
 def _needs_plain_backward(upstream: Tensor) -> bool:
     """Under `create_graph=True`, or with a batch of gradients at once."""
-    return torch.is_grad_enabled() or _transformed() or torch._C._functorch.is_legacy_batchedtensor(upstream)
+    batched = torch._C._functorch.is_legacy_batchedtensor(upstream)  # torch has no public test for this
+    return batched or torch.is_grad_enabled() or _transformed()
 
 
 @cache
@@ -102,7 +107,8 @@ def _kernel_reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) 
 
 
 def _plain_gradients(formula: Callable[..., Tensor], inputs: tuple[Tensor, ...], upstream: Tensor) -> Any:
-    return torch.func.vjp(formula, *inputs)[1](upstream)
+    *_, pull_back = torch.func.vjp(formula, *inputs)
+    return pull_back(upstream)
 
 
 class _ReduceEdges(torch.autograd.Function):
@@ -119,11 +125,12 @@ class _ReduceEdges(torch.autograd.Function):
             return None, None, *_plain_gradients(formula, ctx.saved_tensors, upstream)
         grad, x, grid, *weights = _arrays(upstream, *ctx.saved_tensors)
         n_out, (powers, taps) = grad.shape[1], _constants(ctx.polynomials)
-        grads = np.empty(x.shape if ctx.needs_input_grad[2] else (0, 0), np.float32), *map(np.empty_like, weights)
+        _, _, needs_grad_x, *_ = ctx.needs_input_grad
+        grads = np.empty(x.shape if needs_grad_x else (0, 0), np.float32), *map(np.empty_like, weights)
         layer = grid, powers, *weights
         launch(edge_kernels.backward, 2 * _cost_ns(x, n_out), ctx.mode, x, layer, grad, grads, taps, _strip(n_out))
         grad_x, *grad_weights = map(torch.from_numpy, grads)
-        return None, None, grad_x if ctx.needs_input_grad[2] else None, None, *grad_weights
+        return None, None, grad_x if needs_grad_x else None, None, *grad_weights
 
 
 def _launch_expand(x: Tensor, grid: Tensor, polynomials: Polynomials, expanded: Tensor, grad_x: Tensor) -> None:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from pfs_lib.kan import dispatch, grids, splines
-from pfs_lib.kan.edge_kernels import NORMS
+from pfs_lib.kan.dispatch import NORMS
+from pfs_lib.kan.grids import Grid
 
 Device = torch.device | str | None
 
@@ -23,9 +24,17 @@ class SplineLayer(nn.Module):
     order: Tensor
 
     def __init__(
-        self, channels: int, taps: int, outputs: int, fan_in: int, grid_size: int, spline_order: int,
-        grid_range: tuple[float, float], device: Device, dtype: torch.dtype | None,
-    ) -> None:  # fmt: skip
+        self,
+        channels: int,
+        taps: int,
+        outputs: int,
+        fan_in: int,
+        grid_size: int,
+        spline_order: int,
+        grid_range: tuple[float, float],
+        device: Device,
+        dtype: torch.dtype | None,
+    ) -> None:
         super().__init__()
         if min(channels, outputs, grid_size) < 1 or spline_order < 0:
             raise ValueError(
@@ -80,9 +89,8 @@ class SplineLayer(nn.Module):
         norms = self.edge_norms(x)
         norms = norms.to(torch.promote_types(norms.dtype, torch.float32))
         total = norms.sum()
-        shares = norms / total.where(
-            total > 1e-12, 1
-        )  # both guards keep gradients finite with an edge or layer at zero
+        # Both guards keep gradients finite with an edge or layer at zero.
+        shares = norms / total.where(total > 1e-12, 1)
         return l1 * total - entropy * (shares * shares.clamp_min(1e-30).log()).sum()
 
     @torch.no_grad()
@@ -100,11 +108,9 @@ class SplineLayer(nn.Module):
         reach = torch.cat([self.grid, samples])
         wider = torch.stack([reach.amin(0), reach.amax(0)])
         moved = (wider != self.grid).any(0)
-        return (
-            self._move_to((wider, self.grid_size), moved, optimizer, samples[:, moved], keep_shape)
-            if moved.any()
-            else 0.0
-        )
+        if not moved.any():
+            return 0.0
+        return self._move_to(Grid(wider, self.grid_size), moved, optimizer, samples[:, moved], keep_shape)
 
     @torch.no_grad()
     def refine(self, grid_size: int, optimizer: torch.optim.Optimizer | None = None) -> float:
@@ -117,18 +123,22 @@ class SplineLayer(nn.Module):
             raise ValueError(f"expected grid_size ≥ 1; got {grid_size}")
         if grid_size == self.grid_size:
             return 0.0
-        return self._move_to((self.grid, grid_size), torch.ones_like(self.grid[0], dtype=torch.bool), optimizer)
+        return self._move_to(Grid(self.grid, grid_size), torch.ones_like(self.grid[0], dtype=torch.bool), optimizer)
 
     def _move_to(
-        self, new: grids.Grid, moved: Tensor, optimizer: torch.optim.Optimizer | None, samples: Tensor | None = None,
+        self,
+        new: Grid,
+        moved: Tensor,
+        optimizer: torch.optim.Optimizer | None,
+        samples: Tensor | None = None,
         keep_shape: float = 0.0,
-    ) -> float:  # fmt: skip
+    ) -> float:
         (ends, size), before = new, self.coefficients
         fit = grids.refit(
-            (self.grid[:, moved], self.grid_size), (ends[:, moved], size), self.polynomials, samples, keep_shape
+            Grid(self.grid[:, moved], self.grid_size), Grid(ends[:, moved], size), self.polynomials, samples, keep_shape
         )
         transfer, squared_change = (self._for_each_tap(matrix, 0) for matrix in fit)
-        nearest = grids.nearest_control_points((self.grid, self.grid_size), new, self.spline_order)
+        nearest = grids.nearest_control_points(Grid(self.grid, self.grid_size), new, self.spline_order)
         inputs = self._for_each_tap(moved, 0)
         old = before[inputs].cpu().double()
         weighted = old * self.spline_weight[inputs].cpu().double().unsqueeze(1)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pfs_lib.kan import splines
-from pfs_lib.kan.edge_kernels import OUTPUTS, STRONGEST
+from pfs_lib.kan.dispatch import OUTPUTS, STRONGEST
 from pfs_lib.kan.layer import Device, SplineLayer
 
 
@@ -12,9 +12,15 @@ class KANLinear(SplineLayer):
     """y_j = Σ_i φ_ji(x_i), with G + k + 2 parameters an edge and no bias: (..., in) -> (..., out)."""
 
     def __init__(
-        self, in_features: int, out_features: int, grid_size: int = 5, spline_order: int = 3,
-        grid_range: tuple[float, float] = (-1, 1), device: Device = None, dtype: torch.dtype | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        in_features: int,
+        out_features: int,
+        grid_size: int = 5,
+        spline_order: int = 3,
+        grid_range: tuple[float, float] = (-1, 1),
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__(in_features, 1, out_features, in_features, grid_size, spline_order, grid_range, device, dtype)
         self.in_features, self.out_features = in_features, out_features
 

@@ -18,9 +18,14 @@ class KAN(nn.Module):
     layers: Sequence[KANLinear]
 
     def __init__(
-        self, widths: Sequence[int], grid_size: int = 5, spline_order: int = 3,
-        grid_range: tuple[float, float] = (-1, 1), device: Device = None, dtype: torch.dtype | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        widths: Sequence[int],
+        grid_size: int = 5,
+        spline_order: int = 3,
+        grid_range: tuple[float, float] = (-1, 1),
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
         super().__init__()
         if len(widths) < 2:
             raise ValueError(f"expected at least an input and an output width; got {list(widths)}")

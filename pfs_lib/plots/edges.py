@@ -17,9 +17,13 @@ MAX_VALUES = 2**20  # of x; a larger batch is sampled
 
 @torch.no_grad()
 def plot_edges(
-    layer: SplineLayer, x: Tensor | np.ndarray, n_inputs: int = 9, n_edges: int = 5,
-    span: tuple[float, float] | None = None, columns: int = 3,
-) -> Figure:  # fmt: skip
+    layer: SplineLayer,
+    x: Tensor | np.ndarray,
+    n_inputs: int = 9,
+    n_edges: int = 5,
+    span: tuple[float, float] | None = None,
+    columns: int = 3,
+) -> Figure:
     """Draws the `n_inputs` inputs with the strongest edges, each with its `n_edges` strongest: by mean |φ| on x.
 
     A panel shows the input's histogram in grey and dashes at the ends of its grid. It covers the grid and the data,

@@ -20,12 +20,11 @@ class LeanAdamW(torch.optim.AdamW):
         states = [self.state[parameter] for parameter in parameters]
         if all(states):
             means, squares, steps = ([state[name] for state in states] for name in ("exp_avg", "exp_avg_sq", "step"))
+            grads, (beta1, beta2) = [parameter.grad for parameter in parameters], group["betas"]
+            settings = {name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
+            # The public `torch.optim.adamw.adamw` ends in these two calls, but its checks add 5% to a small KAN's step.
             torch._foreach_add_(steps, 1)
-            torch._fused_adamw_(
-                parameters, [parameter.grad for parameter in parameters], means, squares, [], steps,
-                lr=group["lr"], beta1=group["betas"][0], beta2=group["betas"][1], weight_decay=group["weight_decay"],
-                eps=group["eps"], amsgrad=False, maximize=False,
-            )  # fmt: skip
+            torch._fused_adamw_(parameters, grads, means, squares, [], steps, beta1=beta1, beta2=beta2, **settings)
         else:
             self.step()  # creates the state
         for parameter in parameters:

@@ -3,12 +3,12 @@
 `taps` is a tuple of k + 1 items: its length fixes the spline order at compile time, so the loops over it unroll.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit, prange
 
-from pfs_lib.kan.lanes import above, at_least, at_most, floor, item, load_first, power_of_two, store, zeros
+from pfs_lib.kan.kernels.lanes import above, at_least, at_most, floor, item, load_first, power_of_two, store, zeros
 from pfs_lib.kernel_cache import cached_kernel
 
 Array = np.ndarray
@@ -21,11 +21,23 @@ serial = njit(_nrt=False, error_model="numpy")
 threaded = cached_kernel(parallel=True)
 
 
+class Located(NamedTuple):
+    """What `locate` writes. Both arrays are flat, with a slot for each 16 inputs."""
+
+    cells: Array  # (slots, 16): the index of each input's first non-zero basis
+    local: Array  # (slots, k + 2, 16): its k + 1 non-zero bases and then SiLU, or their slopes
+
+
 @njit
 def scratch(size: int) -> Array:
     """Zeros that start on a cache line: a vector that straddles two costs double."""
     array = np.zeros(size + 16, np.float32)
     return array[(64 - np.intp(array.ctypes.data) % 64) // 4 :]
+
+
+@inlined
+def share(size: int, part: int, parts: int) -> range:
+    return range(size * part // parts, size * (part + 1) // parts)
 
 
 @inlined
@@ -40,15 +52,14 @@ def _sigmoid(x: Any) -> Any:
 
 @inlined
 def locate(
-    x: Any, low: Any, density: Any, n_bases: int, polynomials: Array, slopes: bool, cells: Array, local: Array,
-    slot: int, taps: Taps,
-) -> None:  # fmt: skip
-    """For 16 inputs, write the index of the first non-zero basis, then the k + 1 values and SiLU (or their slopes)."""
+    x: Any, low: Any, density: Any, n_bases: int, polynomials: Array, slopes: bool, into: Located, slot: int, taps: Taps
+) -> None:
+    """Fill one slot from 16 inputs. `density` is the number of cells in a unit of x."""
     order = len(taps) - 1
     position = at_most(at_least((x - low) * density, -order - 1), n_bases)
     cell = floor(position)
     u = position - cell
-    store(cells, slot * BLOCK, cell)
+    store(into.cells, slot * BLOCK, cell)
     at = slot * (order + 2) * BLOCK
     for tap in range(order + 1):
         slope = zeros((0,))
@@ -56,34 +67,23 @@ def locate(
         for power in range(1, order + 1):
             slope = slope * u + value
             value = value * u + item(polynomials, tap * (order + 1) + power)
-        store(local, at + tap * BLOCK, slope * density if slopes else value)
+        store(into.local, at + tap * BLOCK, slope * density if slopes else value)
     gate = _sigmoid(x)
-    store(local, at + (order + 1) * BLOCK, gate * (1 + x * (1 - gate)) if slopes else x * gate)
+    store(into.local, at + (order + 1) * BLOCK, gate * (1 + x * (1 - gate)) if slopes else x * gate)
 
 
 @serial
 def _expand(
-    part: int, parts: int, x: Array, grid: Array, polynomials: Array, expanded: Array, grad_x: Array, cells: Array,
-    local: Array, taps: Taps,
-) -> None:  # fmt: skip
+    span: range, x: Array, grid: Array, polynomials: Array, expanded: Array, grad_x: Array, located: Located, taps: Taps
+) -> None:
     n_bases, channels, zero = expanded.shape[1] - 1, grid.shape[1] - BLOCK, zeros((0,))
-    stop = x.size * (part + 1) // parts
-    for start in range(x.size * part // parts, stop, BLOCK):
-        count = min(BLOCK, stop - start)
+    cells, local = located
+    for start in range(span.start, span.stop, BLOCK):
+        count = min(BLOCK, span.stop - start)
         low = load_first(grid, start % channels, BLOCK, zero)
         density = (n_bases - len(taps) + 1) / (load_first(grid, grid.shape[1] + start % channels, BLOCK, zero) - low)
-        locate(
-            load_first(x, start, count, zero),
-            low,
-            density,
-            n_bases,
-            polynomials,
-            grad_x.size > 0,
-            cells,
-            local,
-            0,
-            taps,
-        )
+        values = load_first(x, start, count, zero)
+        locate(values, low, density, n_bases, polynomials, grad_x.size > 0, located, 0, taps)
         if not grad_x.size:
             expanded[start : start + count] = 0
         for lane in range(count):
@@ -105,8 +105,8 @@ def _expand(
 def _expand_part(
     part: int, parts: int, x: Array, grid: Array, polynomials: Array, expanded: Array, grad_x: Array, taps: Taps
 ) -> None:
-    cells, local = np.empty(BLOCK, np.int32), scratch((len(taps) + 1) * BLOCK)
-    _expand(part, parts, x, grid, polynomials, expanded, grad_x, cells, local, taps)
+    located = Located(np.empty(BLOCK, np.int32), scratch((len(taps) + 1) * BLOCK))
+    _expand(share(x.size, part, parts), x, grid, polynomials, expanded, grad_x, located, taps)
 
 
 @threaded

@@ -1,0 +1,1 @@
+"""CPU kernels for float32. The layers reach them through `dispatch`."""
