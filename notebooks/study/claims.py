@@ -57,7 +57,7 @@ def _gain(e: Evidence, table: str, setting: str, chosen: float, others: tuple[fl
 def p01(e: Evidence) -> Checks:
     for dataset, bound in zip(TUNED, (97.5, 64), strict=True):
         yield Check(
-            dataset, "selector accuracy, %", e.mean("selector_accuracy", "accuracy", dataset=dataset), "≥", bound
+            dataset, "selector KAN's accuracy, %", e.mean("selector_accuracy", "accuracy", dataset=dataset), "≥", bound
         )
 
 
@@ -65,10 +65,10 @@ def p01(e: Evidence) -> Checks:
 def p02(e: Evidence) -> Checks:
     for dataset, printed in zip(TUNED, (14.73, 13.82), strict=True):
         share = e.mean("key_pixel_share", "key_share", dataset=dataset, network="selector")
-        yield Check(dataset, "key pixels, %", share, "±", printed, 3)
+        yield Check(dataset, "top-scored pixels, %", share, "±", printed, 3)
 
 
-@claim("Table 1", "03", "On MNIST, Sobel finds nearly all key pixels")
+@claim("Table 1", "03", "On MNIST, Sobel finds nearly all top-scored pixels")
 def p03(e: Evidence) -> Checks:
     yield Check("mnist", "Sobel's OvR", _overlap(e, "mnist", "Sobel", "OvR"), "≥", 0.95)
     yield Check("mnist", "Sobel's RdR", _overlap(e, "mnist", "Sobel", "RdR"), "≤", 0.9)
@@ -81,7 +81,7 @@ def p04(e: Evidence) -> Checks:
         yield Check("mnist", f"Canny − Sobel, {ratio}", gap, "<", 0)
 
 
-@claim("Table 2", "03", "On CIFAR-10, EdgeFuseTrim finds 70% of key pixels and is the best detector")
+@claim("Table 2", "03", "On CIFAR-10, EdgeFuseTrim finds 70% of top-scored pixels and is the best detector")
 def p05(e: Evidence) -> Checks:
     yield Check("cifar10", "EdgeFuseTrim's OvR", _overlap(e, "cifar10", "EdgeFuseTrim", "OvR"), "≥", 0.7)
     for (ratio, relation), rival in product((("OvR", ">"), ("RdR", "<")), ("Sobel", "Canny")):

@@ -31,7 +31,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Evidence:
-    """`rule` names the key pixels that edge masks are compared with: see `key_pixel_rules`."""
+    """`rule` names the top-scored pixels that edge masks are compared with: see `key_pixel_rules`."""
 
     table: Callable[[str], pd.DataFrame]
     measured: bool

@@ -1,4 +1,4 @@
-"""The key pixels that edge masks are measured against."""
+"""The top-scored pixels that edge masks are measured against."""
 
 from typing import Any
 
@@ -35,6 +35,6 @@ def key_pixel_rules(net: KAN, data: Dataset) -> dict[str, Selector]:
 
 
 def compare_masks(key: np.ndarray, edges: np.ndarray) -> pd.DataFrame:
-    """A row for each image: OvR, RdR (both NaN with no key pixels), and each mask's share of the pixels in percent."""
+    """A row for each image: OvR, RdR (both NaN with no top-scored pixels), and each mask's share in percent."""
     ratios = {"ovr": overlap_ratio(key, edges), "rdr": redundancy_ratio(key, edges)}
     return pd.DataFrame(ratios).assign(key_share=100 * key.mean((1, 2)), edge_share=100 * edges.mean((1, 2)))

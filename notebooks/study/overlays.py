@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from study.style import plain
 
 # Purple and yellow as in PFSKANs Fig. 6.
-COLOURS = {"key pixel": (170, 70, 220), "edge pixel": (255, 215, 0), "both": (0, 170, 130)}
+COLOURS = {"top-scored pixel": (170, 70, 220), "edge pixel": (255, 215, 0), "both": (0, 170, 130)}
 
 
 def to_rgb(image: np.ndarray) -> np.ndarray:
@@ -20,7 +20,7 @@ def to_rgb(image: np.ndarray) -> np.ndarray:
 
 
 def overlay(image: np.ndarray, key: np.ndarray | None = None, edges: np.ndarray | None = None) -> np.ndarray:
-    """The image at half its brightness, under bool (H, W) masks of key pixels and edge pixels."""
+    """The image at half its brightness, under bool (H, W) masks of top-scored pixels and edge pixels."""
     picture, empty = to_rgb(image) // 2, np.zeros(image.shape[:2], bool)
     key, edges = (empty if mask is None else mask for mask in (key, edges))
     for mask, colour in zip((key, edges, key & edges), COLOURS.values(), strict=True):

@@ -18,7 +18,7 @@ class Profile:
     sweep_images: int  # sweeps train on this many, with one seed, and score the validation split
     sweep_epochs: int
     selector_images: int | None
-    selector_epochs: int  # at most: the selector stops when its validation accuracy levels off
+    selector_epochs: int  # at most: the selector KAN stops when its validation accuracy levels off
     regularizations: tuple[float, ...]  # λ
     score_thresholds: tuple[float, ...]
     pixel_budgets: tuple[int, ...]

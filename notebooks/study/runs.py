@@ -86,9 +86,8 @@ class Run:
         for name, part in {"layout": layout, "features": self.features, "recipe": self.recipe}.items():
             try:
                 spec[name] = describe(part, KINDS, omit_defaults=True)
-            except (
-                UnknownKindError
-            ) as error:  # such as a notebook's own function: no other run can be known to equal it
+            except UnknownKindError as error:
+                # Such as a notebook's own function: no other run can be known to equal this one.
                 spec[name] = f"holds a {error}, {self._serial_number}"
         return _whole_numbers_as_integers(spec | ({"monitor": True} if self.monitor else {}))
 

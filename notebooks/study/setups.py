@@ -51,7 +51,7 @@ def selector_runs(study: Study, data: Dataset) -> list[Run]:
 
 
 def selector_run(study: Study, name: str) -> Run:
-    """The selector for one of `study.profile.sweep_datasets`, trained until its validation accuracy levels off.
+    """The selector KAN for one of `study.profile.sweep_datasets`, trained until its validation accuracy levels off.
 
     It takes the largest λ within half a point of the best validation accuracy. The paper gives no value.
     """

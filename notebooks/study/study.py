@@ -30,7 +30,7 @@ PAPER_NAMES = {
     "mnist_sample": "MNIST",
     "colour_sample": "CIFAR-10",
 }
-SIDES = range(10, 65)  # the papers' models cannot pool smaller images, and the selector grows too large beyond
+SIDES = range(10, 65)  # the papers' models cannot pool smaller images, and the selector KAN grows too large
 
 
 class Study:

@@ -21,7 +21,7 @@ PANEL_SIDE = 128  # screen pixels
 
 
 class Explorer(widgets.VBox):
-    """One of `images` at a time, with the key pixels of the selector `net`. `edges` adds EdgeFuseTrim and the list.
+    """One of `images` at a time, with the top-scored pixels of the KAN `net`. `edges` adds EdgeFuseTrim and the list.
 
     `sliders` holds the controls by name. They start at the paper's settings.
     """
@@ -61,7 +61,7 @@ class Explorer(widgets.VBox):
         panels = {
             "image": to_rgb(image),
             f"scores, up to {scores.max():.2g}": heat_map(scores),
-            f"{key.sum()} key pixels ({key.mean():.0%})": overlay(image, key),
+            f"{key.sum()} top-scored pixels ({key.mean():.0%})": overlay(image, key),
         }
         if not self.edges:
             return panels
@@ -72,7 +72,9 @@ class Explorer(widgets.VBox):
         listed[tuple(steps.points.T)] = True
         return panels | {
             f"{steps.mask.sum()} edge pixels": overlay(image, edges=steps.mask),
-            f"OvR {ovr:.2f}, RdR {rdr:.2f}" if key.any() else "no key pixels to match": overlay(image, key, steps.mask),
+            f"OvR {ovr:.2f}, RdR {rdr:.2f}" if key.any() else "no top-scored pixels to match": overlay(
+                image, key, steps.mask
+            ),
             f"{listed.sum()} in the list": overlay(steps.rescaled_image, edges=listed),
         }
 

@@ -1,4 +1,4 @@
-"""Key pixels against edges (notebooks 03 and 04)."""
+"""Top-scored pixels against edges (notebooks 03 and 04)."""
 
 import matplotlib.pyplot as plt
 import seaborn as sns
@@ -51,6 +51,6 @@ def plot_stage_overlap(study: Study) -> None:
             axes.margins(x=0.12)
             axes.legend().remove()
     figure.legend(
-        *axes.get_legend_handles_labels(), title="key pixels", loc="outside lower center", ncols=3, frameon=False
+        *axes.get_legend_handles_labels(), title="top-scored pixels", loc="outside lower center", ncols=3, frameon=False
     )
     study.save_figure(figure, "edge_fuse_trim_overlap")
