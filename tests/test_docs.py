@@ -41,9 +41,10 @@ def test_a_pages_examples_run(page, workplace):
 def test_the_readme_runs_from_a_wheel(workplace):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", workplace], cwd=ROOT, check=True)
     with zipfile.ZipFile(next(workplace.glob("*.whl"))) as wheel:
-        assert {"pfs_lib/py.typed", "pfs_lib/study/published/pfskan_table4.csv"} <= set(wheel.namelist())
+        assert "pfs_lib/py.typed" in wheel.namelist() and not [name for name in wheel.namelist() if "study" in name]
         wheel.extractall("site")
-    code = examples(PAGES[0]) + "\nimport pfs_lib\nprint(pfs_lib.__file__)"
+    missing = "import sys\nsys.modules.update(dict.fromkeys(['study', 'seaborn', 'loky', 'papermill']))\n"
+    code = missing + examples(PAGES[0]) + "\nimport pfs_lib\nprint(pfs_lib.__file__)"
     environment = os.environ | {"PYTHONPATH": str(workplace / "site")}
     accuracy, *_, source = subprocess.check_output(
         [sys.executable, "-c", code], env=environment, text=True
@@ -52,7 +53,7 @@ def test_the_readme_runs_from_a_wheel(workplace):
     assert Path(source).is_relative_to(workplace)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []

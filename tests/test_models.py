@@ -6,12 +6,11 @@ import pandas as pd
 import pytest
 import torch
 
-import pfs_lib
 from pfs_lib import build_model
 from pfs_lib.models.blocks import count_parameters
-from pfs_lib.models.catalogue import reads_pixel_list
+from pfs_lib.models.catalogue import MODELS
 
-PUBLISHED = Path(pfs_lib.__file__).parent / "study" / "published"
+PUBLISHED = Path(__file__).parents[1] / "notebooks" / "study" / "published"
 GREY, COLOUR = (28, 28), (32, 32, 3)
 NO_MATCH = {("PFSMLP (S)", GREY): 2450, ("ConvKAN (L)", COLOUR): 3_945_300}  # see docs/readings.md
 ROWS = [
@@ -25,7 +24,7 @@ ROWS = [
 def test_parameter_counts_and_shapes(name, shape, published):
     assert count_parameters(build_model(name, shape, 10)) == NO_MATCH.get((name, shape), published)
     channels = 3 if shape == COLOUR else 1
-    x = torch.rand(2, {1: 244, 3: 852}[channels]) if reads_pixel_list(name) else torch.rand(2, channels, 21, 13)
+    x = torch.rand(2, *{"pixel list": [{1: 244, 3: 852}[channels]], "images": [channels, 21, 13]}[MODELS[name].inputs])
     assert build_model(name, (21, 13, channels), n_classes=7)(x).shape == (2, 7)
 
 

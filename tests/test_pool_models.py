@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 
-from pfs_lib.data.dataset import Dataset
 from pfs_lib.data.load import load_dataset
 from pfs_lib.kan.layer import SplineLayer
 from pfs_lib.models.blocks import count_parameters
@@ -12,7 +11,8 @@ from pfs_lib.pixels.spline_pool import SplinePool
 from pfs_lib.training.devices import seeded
 from pfs_lib.training.evaluation import predict_logits
 from pfs_lib.training.loop import fit
-from study.presets import pool_preset
+from study.presets import GENERAL
+from study.profiles import PROFILES
 
 PAPER_SIZES = {"mnist": 60_960, "fashion_mnist": 60_960, "cifar10": 1_103_360, "cifar100_10": 1_103_360}
 
@@ -21,8 +21,8 @@ PAPER_SIZES = {"mnist": 60_960, "fashion_mnist": 60_960, "cifar10": 1_103_360, "
 @pytest.mark.parametrize(("size", "share"), [("half", 0.5), ("full", 1)])
 def test_presets_are_all_kan_and_within_budget_with_their_statistics(name, size, share):
     shape = (32, 32, 3) if name.startswith("cifar") else (28, 28)
-    images, labels = np.random.default_rng(0).integers(0, 256, (2, *shape), np.uint8), np.arange(2)
-    features, options, _ = pool_preset(Dataset(name, images, labels, images, labels, tuple("0123456789")), size)
+    images = np.random.default_rng(0).integers(0, 256, (2, *shape), np.uint8)
+    features, options, _ = PROFILES["paper"].tunings[name].pool_preset(size)
     inputs = features.fit_transform(images)
     model = build_model(f"PFSKAN-Pool ({size})", shape, 10, inputs.shape[1], **options)
     assert model(torch.from_numpy(inputs)).shape == (2, 10)
@@ -63,7 +63,7 @@ def test_a_head_that_does_not_fit_is_named(options, message):
 
 def test_the_general_preset_learns_faint_digits():
     data = load_dataset("mnist_sample").subset(600, 300)
-    features, options, recipe = pool_preset(data, "half")
+    features, options, recipe = GENERAL.pool_preset("half")
     train, test = data.train_images // 16, data.test_images // 16
     with seeded(0):
         model = build_model("PFSKAN-Pool (half)", (28, 28), 10, features.fit_transform(train).shape[1], **options)

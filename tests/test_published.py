@@ -12,16 +12,17 @@ from pfs_lib.data.official import data_dir
 from study.charts.parts import mean_and_sd
 from study.claims import CLAIMS
 from study.evidence import Evidence, measured_evidence
-from study.presets import pool_preset
+from study.records import Record
 from study.report import README_BLOCKS
-from study.runs import Run
-from study.setups import paper_run
+from study.runs import RESULTS_VERSIONS, spec_key
+from study.setups import paper_run, pool_run
 from study.study import Study
 from study.verdicts import judge
 
 ROOT = Path(__file__).parents[1]
 TABLES = ROOT / "figures" / "tables"
 MEASURED = measured_evidence()
+RECORDS = {path.stem.rpartition("_")[2]: Record.read(path) for path in ROOT.glob("figures/runs/*.json")}
 POOLED = "PFSKAN-Pool (half)", "PFSKAN-Pool (full)"
 STALE = "run `make reproduce PROFILE=paper ONLY=11 && make publish ONLY=11`"
 
@@ -51,6 +52,25 @@ def test_the_findings_table_follows_from_the_others():
 @pytest.mark.parametrize("path", sorted(TABLES.glob("speed_*.csv")), ids=lambda path: path.stem)
 def test_the_performance_page_states_the_timings(path):
     assert block("docs/performance.md", path.stem) == summary(pd.read_csv(path))
+
+
+def test_each_record_has_the_key_of_its_spec_and_todays_version():
+    assert [key for key, record in RECORDS.items() if not key == record.key == spec_key(record.spec)] == []
+    stale = {
+        r.spec["family"] for r in RECORDS.values() if r.spec["results_version"] != RESULTS_VERSIONS[r.spec["family"]]
+    }
+    assert not stale, "run `make reproduce PROFILE=paper && make publish`"
+    assert all(timing["machine"] for record in RECORDS.values() for timing in record.timings)
+
+
+def test_every_row_of_a_run_says_what_its_record_does():
+    tables = [pd.read_csv(path, dtype={"run": str}) for path in TABLES.glob("*.csv")]
+    rows = [row for table in tables if "run" in table for row in table.to_dict("records")]
+    assert {row["run"] for row in rows} == RECORDS.keys()
+    for row in rows:
+        record = RECORDS[row["run"]]
+        assert (row["dataset"], row["seed"]) == (record.spec["data"]["name"], record.spec["seed"])
+        assert {name: row[name] for name in record.results} == pytest.approx(record.results, rel=1e-5), row["run"]
 
 
 def test_every_model_has_three_seeds_on_the_whole_dataset():
@@ -85,7 +105,7 @@ def test_the_kans_of_each_kind_of_image_have_the_chosen_penalty():
 def test_the_papers_tables_follow_from_the_per_seed_rows(tables, column):
     stated = pd.concat(map(pd.read_csv, TABLES.glob(f"pfskans_table?_{tables}_*.csv"))).set_index(["dataset", "model"])
     rows = MEASURED.table("benchmarks").query("source == 'PFSKANs'").groupby(["dataset", "model"])
-    assert stated[column].to_dict() == rows[column].apply(mean_and_sd).to_dict(), "run and publish `ONLY=07:report`"
+    assert stated[column].to_dict() == rows[column].apply(mean_and_sd).to_dict(), "run and publish `ONLY=07`"
 
 
 def test_nothing_published_comes_from_the_sample_profile():
@@ -100,18 +120,19 @@ def test_nothing_published_comes_from_the_sample_profile():
     ("dataset", "model"),
     [("mnist", "PFSKAN (M)"), ("cifar100_10", "PFSKAN-Pool (half)")],
 )
-def test_a_published_run_trains_again_to_within_seed_noise(dataset, model, tmp_path, monkeypatch):
+def test_a_published_run_trains_again_to_within_seed_noise(dataset, model, tmp_path, monkeypatch, capsys):
     if not (data_dir() / f"{dataset}.npz").exists():
         pytest.skip(f"{dataset} is not in the data folder")
     monkeypatch.setenv("PFS_BUILD", str(tmp_path))
+    monkeypatch.setenv("PFS_AFRESH", "1")
     stored, study = MEASURED.table("benchmarks").query("dataset == @dataset and model == @model"), Study("paper")
     data = study.load(dataset)
     if model in POOLED:
-        features, options, recipe = pool_preset(data, "half")
-        run = Run(data, model, features, recipe, 0, options)
+        run = pool_run(study, data, "half")
     else:
         run = paper_run(study, model, data, 0, float(stored.regularization.iloc[0]))
     again = study.run([run]).iloc[0]
+    assert again.run in set(stored.run) and "0 read, 1 trained" in capsys.readouterr().out
     assert (again.parameters, again.epochs) == (stored.parameters.iloc[0], stored.epochs.iloc[0])
     # Another processor rounds differently, which at most acts like another seed.
     assert abs(again.accuracy - stored.accuracy.mean()) <= 3 * stored.accuracy.std()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.backends.cpu import get_cpu_capability  # by name: Dask cannot pickle the module `torch.backends`
 
 import pfs_lib
 from study.places import project_folder
@@ -19,7 +20,7 @@ PEERS = "convkan", "inkan", "pykan", "triton"
 
 
 def machine(device: torch.device) -> str:
-    processor = f"{torch.cpu.get_capabilities()['cpu_name']} ({torch.backends.cpu.get_cpu_capability()})"
+    processor = f"{torch.cpu.get_capabilities()['cpu_name']} ({get_cpu_capability()})"
     gpu = f", {torch.cuda.get_device_name(device)}" if device.type == "cuda" else ""
     return f"{processor}, {os.cpu_count()} cores{gpu}"
 

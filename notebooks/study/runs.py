@@ -5,7 +5,6 @@ import json
 import re
 import uuid
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
 from sklearn.base import BaseEstimator
@@ -63,6 +62,7 @@ class Run:
     tags: dict[str, Any] = field(default_factory=dict)  # extra columns of the run's row, and no part of its spec
     monitor: bool = False  # also score the test split after each epoch, for the record's curve only
     library: Literal["ours", "pykan"] = "ours"  # whose layers and loop train it
+    _serial_number: uuid.UUID = field(default_factory=uuid.uuid4, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.monitor and self.recipe.patience:
@@ -107,10 +107,6 @@ class Run:
     def build(self, n_features: int) -> nn.Module:
         with seeded(self.seed):
             return build_model(self.model, self.data.image_shape, self.data.n_classes, n_features, **self.options)
-
-    @cached_property
-    def _serial_number(self) -> str:
-        return uuid.uuid4().hex
 
 
 def spec_key(spec: dict[str, Any]) -> str:

@@ -122,7 +122,11 @@ def _in_turn(runs: Mapping[str, Run], slots: int, submit: Callable[[int, Run], F
     while waiting or running:
         while waiting and idle:
             name, slot = waiting.pop(), idle.pop()
-            running[submit(slot, runs[name])] = name, slot
+            try:
+                running[submit(slot, runs[name])] = name, slot
+            except Exception as error:  # such as a selector that cannot be pickled
+                idle.append(slot)
+                yield name, error
         for future in wait(running, return_when=FIRST_COMPLETED).done:
             name, slot = running.pop(future)
             idle.append(slot)
