@@ -20,7 +20,7 @@ export PFS_SCHEDULER := $(SCHEDULER)
 export PYTHONPATH := $(CURDIR):$(CURDIR)/notebooks$(if $(PYTHONPATH),:$(PYTHONPATH))
 
 # An active conda environment or virtualenv serves if it has what the target needs; otherwise .venv does.
-MODULES = torch numba sklearn pandas seaborn tqdm lazy_loader
+MODULES = torch numba scipy sklearn pandas seaborn tqdm lazy_loader
 ifneq ($(MAKECMDGOALS),bench)
 MODULES += cv2 kan yaml mlxtend pooch safetensors loky papermill jupyterlab ipywidgets
 endif

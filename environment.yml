@@ -30,6 +30,7 @@ dependencies:
   - ruff>=0.8
   - safetensors>=0.4
   - scikit-learn>=1.6
+  - scipy>=1.15
   - seaborn>=0.13
   - tqdm>=4.66
   - pip

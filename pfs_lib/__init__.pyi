@@ -2,7 +2,9 @@ from .classifier.estimator import PFSKANClassifier as PFSKANClassifier
 from .data.dataset import Dataset as Dataset
 from .data.folders import load_image_folder as load_image_folder
 from .data.load import load_dataset as load_dataset
+from .kan.conv import KANConv1d as KANConv1d
 from .kan.conv import KANConv2d as KANConv2d
+from .kan.conv import KANConv3d as KANConv3d
 from .kan.linear import KANLinear as KANLinear
 from .kan.network import KAN as KAN
 from .models.catalogue import build_model as build_model

@@ -30,7 +30,32 @@ def scipy_edges(layer, index, x):
     )
     x = np.asarray(x, np.float64)
     bases = scipy_bases(x, *layer.input_grid()[:, index].tolist(), layer.grid_size, layer.spline_order)
-    return spline * (bases @ c) + base * (x * expit(x))[:, None]
+    centre, radius = layer.scaling[:, index * layer.scaling.shape[1] // len(layer.coefficients)].tolist()
+    scaled = (x - centre) / radius
+    return spline * (bases @ c) + base * (scaled * expit(scaled))[:, None]
+
+
+def misplaced(layer):
+    """A grid and a scaling of its own for each channel."""
+    layer.grid += torch.rand(layer.grid.shape) / 2
+    layer.scaling += torch.rand(layer.scaling.shape)
+    return layer
+
+
+def train(model, x, y, steps=300, optimizer=None):
+    """Full-batch training; returns the root-mean-square error."""
+    optimizer = optimizer or torch.optim.Adam(model.parameters(), 0.03)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        (model(x) - y).square().mean().backward()
+        optimizer.step()
+    return (model(x) - y).square().mean().sqrt().item()
+
+
+def gas(rows=400):
+    """Kelvins and pascals, and a function of both."""
+    kelvins, pascals = 290 + 20 * torch.rand(rows, 1), 0.001 * torch.rand(rows, 1)
+    return torch.cat([kelvins, pascals], 1), torch.sin((kelvins - 300) / 3) + (1000 * pascals) ** 2
 
 
 def scipy_activations(layer, x):

@@ -1,7 +1,7 @@
-"""`KANConv2d` against a plain loop over Convolutional KANs Eq. 3."""
+"""The convolutions against a plain loop over Convolutional KANs Eq. 3."""
 
 import copy
-from itertools import product
+from inspect import signature
 
 import numpy as np
 import pytest
@@ -10,21 +10,25 @@ from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
-from pfs_lib import KANConv2d
+from pfs_lib import KANConv1d, KANConv2d, KANConv3d
+from pfs_lib.kan import splines
 from pfs_lib.models.blocks import SharedKANConv2d
-from tests.kan_reference import scipy_edges, scrambled
+from tests.kan_reference import misplaced, scipy_edges, scrambled
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
 
+RANKS = {1: (KANConv1d, nn.Conv1d), 2: (KANConv2d, nn.Conv2d), 3: (KANConv3d, nn.Conv3d)}
+
+
 def edge_maps(conv, padded):
-    """Each edge's activation at each output position: (inputs, N, H, W, outputs of its group)."""
-    (rows, columns), (down, across), (skip_y, skip_x) = conv.kernel_size, conv.stride, conv.dilation
-    tops = np.arange(0, padded.shape[2] - skip_y * (rows - 1), down)
-    lefts = np.arange(0, padded.shape[3] - skip_x * (columns - 1), across)
+    """Each edge's activation at each output position: (inputs, N, *positions, outputs of its group)."""
+    axes = zip(padded.shape[2:], conv.kernel_size, conv.stride, conv.dilation, strict=True)
+    corners = [np.arange(0, length - skip * (size - 1), step) for length, size, step, skip in axes]
     maps = []
-    for index, (channel, row, column) in enumerate(product(range(conv.in_channels), range(rows), range(columns))):
-        pixels = padded[:, channel].numpy()[:, tops[:, None] + row * skip_y, lefts + column * skip_x]
+    for index, (channel, *entry) in enumerate(np.ndindex(conv.in_channels, *conv.kernel_size)):
+        places = [corner + tap * skip for corner, tap, skip in zip(corners, entry, conv.dilation, strict=True)]
+        pixels = padded[:, channel].numpy()[:, *np.ix_(*places)]
         maps.append(scipy_edges(conv, index, pixels.ravel()).reshape(*pixels.shape, -1))
     return np.stack(maps)
 
@@ -33,6 +37,9 @@ def edge_maps(conv, padded):
 @pytest.mark.parametrize(
     ("form", "margins"),
     [
+        ({"kernel_size": 3}, (0, 0)),
+        ({"kernel_size": (4,), "padding": "same", "padding_mode": "replicate"}, (1, 2)),
+        ({"kernel_size": 2, "stride": 2, "dilation": 3, "padding": 2, "groups": 2, "padding_mode": "circular"}, (2, 2)),
         ({"kernel_size": 3}, (0, 0, 0, 0)),
         ({"kernel_size": 1, "padding": "valid"}, (0, 0, 0, 0)),
         ({"kernel_size": (2, 3), "stride": (2, 1), "padding": (1, 2)}, (2, 2, 1, 1)),
@@ -40,16 +47,35 @@ def edge_maps(conv, padded):
         ({"kernel_size": 3, "padding": "same", "dilation": (2, 1), "groups": 2}, (1, 1, 2, 2)),
         ({"kernel_size": 2, "stride": 3, "dilation": 2, "padding": 1, "groups": 4}, (1, 1, 1, 1)),
         ({"kernel_size": 3, "padding": 1, "padding_mode": "reflect"}, (1, 1, 1, 1)),
+        ({"kernel_size": (2, 1, 3), "stride": (2, 1, 3), "padding": (0, 1, 2), "groups": 2}, (2, 2, 1, 1, 0, 0)),
+        ({"kernel_size": 2, "padding": "same", "dilation": (2, 1, 3), "padding_mode": "reflect"}, (1, 2, 0, 1, 1, 1)),
     ],
 )
-def test_every_form_of_conv2d_agrees_with_the_loop(form, margins, dtype):
-    conv, x = scrambled(KANConv2d(4, 8, **form, dtype=dtype), 0.3), 1.5 * torch.randn(2, 4, 7, 9, dtype=dtype)
-    conv.grid += torch.rand(2, 4) / 2
+def test_every_form_of_every_rank_agrees_with_the_loop(form, margins, dtype):
+    rank = len(margins) // 2
+    ours, namesake = RANKS[rank]
+    conv = misplaced(scrambled(ours(4, 8, **form, dtype=dtype), 0.3))
+    x = 1.5 * torch.randn(2, 4, *(5, 7, 9)[-rank:], dtype=dtype)
     maps = edge_maps(conv, functional.pad(x, margins, form.get("padding_mode", "constant")))
-    expected = np.concatenate([group.sum(0) for group in np.split(maps, conv.groups)], -1).transpose(0, 3, 1, 2)
-    assert conv(x).shape == nn.Conv2d(4, 8, **form)(x.float()).shape
+    expected = np.moveaxis(np.concatenate([group.sum(0) for group in np.split(maps, conv.groups)], -1), -1, 1)
+    norms = np.abs(maps).reshape(len(maps), -1, maps.shape[-1]).mean(1).T
+    assert conv(x).shape == namesake(4, 8, **form)(x.float()).shape
     np.testing.assert_allclose(conv(x).detach(), expected, atol=1e-5, rtol=0)
-    np.testing.assert_allclose(conv.edge_norms(x).detach(), np.abs(maps).mean((1, 2, 3)).T, atol=1e-5, rtol=0)
+    np.testing.assert_allclose(conv.edge_norms(x).detach(), norms, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("rank", RANKS)
+def test_each_rank_takes_its_namesakes_arguments_and_the_kernels(rank, monkeypatch):
+    ours, namesake = RANKS[rank]
+    assert list(signature(ours).parameters)[:11] == list(signature(namesake).parameters)
+    monkeypatch.setattr(splines, "bases", None)
+    conv, x = ours(2, 3, 2, bias=True), torch.randn(4, 2, *[5] * rank)
+    (conv(x).sum() + conv.regularization_loss(x)).backward()
+    assert all(parameter.grad.any() for parameter in conv.parameters())
+    assert_close(conv(x[1]), conv(x)[1])
+    assert conv(x[:0]).shape == (0, 3, *[4] * rank)
+    with pytest.raises(ValueError, match="expected floats of shape"):
+        conv(x[None])
 
 
 def test_padding_pads_the_pixels():
@@ -60,7 +86,7 @@ def test_padding_pads_the_pixels():
 @pytest.mark.parametrize("channels", [1, 3, 19])
 def test_kernel_gradients_agree_with_the_plain_formula(channels, two_threads):
     fast, x, results = scrambled(KANConv2d(channels, 4, 3, padding=1), 0.1), torch.randn(20, channels, 15, 14), []
-    fast.grid += torch.rand(2, channels) / 2
+    misplaced(fast)
     for conv in (fast, copy.deepcopy(fast).double()):
         inputs = x.to(conv.grid.dtype, copy=True).requires_grad_()
         wanted = [inputs, *conv.parameters()]

@@ -1,6 +1,7 @@
 """Grid updates and refinement."""
 
 import copy
+import sys
 from functools import partial
 
 import numpy as np
@@ -9,14 +10,16 @@ import torch
 from torch import optim
 from torch.testing import assert_close
 
-from pfs_lib import KAN, KANConv2d, KANLinear
-from tests.kan_reference import scipy_activations, scipy_bases, scrambled
+from pfs_lib import KAN, KANConv1d, KANConv2d, KANConv3d, KANLinear
+from tests.kan_reference import run_python, scipy_activations, scipy_bases, scrambled
 
 LAYERS = {
     "linear": (partial(KANLinear, 3, 4), (200, 3)),
     "conv": (partial(KANConv2d, 4, 6, (2, 3), padding=1, groups=2), (5, 4, 6, 7)),
+    "signal": (partial(KANConv1d, 2, 3, 4), (5, 2, 40)),
+    "volume": (partial(KANConv3d, 2, 3, (2, 1, 2)), (3, 2, 4, 4, 4)),
 }
-both_layers = pytest.mark.parametrize(("build", "shape"), LAYERS.values(), ids=LAYERS)
+every_layer = pytest.mark.parametrize(("build", "shape"), LAYERS.values(), ids=LAYERS)
 
 
 @pytest.mark.parametrize("scale", [1, 30])
@@ -38,7 +41,7 @@ def test_the_refit_is_the_least_squares_optimum_and_reports_its_error(scale):
     assert error == pytest.approx(np.sqrt(np.mean((scipy_activations(layer, x) - before) ** 2)), rel=1e-4)
 
 
-@both_layers
+@every_layer
 def test_inputs_within_the_grid_change_nothing(build, shape):
     layer = scrambled(build(), 100)
     before = copy.deepcopy(layer.state_dict())
@@ -95,7 +98,7 @@ def test_a_nan_input_leaves_the_layer_whole():
     assert layer.grid.tolist() == [[-1], [1]]
 
 
-@both_layers
+@every_layer
 @pytest.mark.parametrize("order", [1, 3, 5])
 @pytest.mark.parametrize("grid_size", [10, 40])
 def test_refining_to_a_multiple_keeps_the_function(build, shape, order, grid_size):
@@ -115,7 +118,7 @@ def test_refining_to_another_size_reports_its_error():
     assert error == pytest.approx((layer(x) - before).square().mean().sqrt().item(), rel=0.02)
 
 
-@both_layers
+@pytest.mark.parametrize(("build", "shape"), [LAYERS["linear"], LAYERS["conv"]], ids=["linear", "conv"])
 @pytest.mark.parametrize(
     "optimizer",
     [
@@ -164,3 +167,16 @@ def test_a_network_updates_each_layer_on_its_own_inputs():
     assert net.update_grid(x) > 0
     hidden = net.layers[0](x)
     assert (net.layers[1].grid[0] <= hidden).all() and (hidden <= net.layers[1].grid[1]).all()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_refitting_a_fine_grid_takes_little_memory():
+    code = """
+import torch
+from pfs_lib import KANLinear
+def megabytes(field): return int(open("/proc/self/status").read().split(field)[1].split()[0]) / 1024
+layer, x = KANLinear(256, 64, grid_size=200), torch.randn(256, 256)
+before = megabytes("VmRSS:")
+layer.update_grid(x)
+print(megabytes("VmHWM:") - before)"""
+    assert float(run_python(code)) < 200

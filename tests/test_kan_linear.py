@@ -11,13 +11,14 @@ from torch.testing import assert_close
 
 from pfs_lib import KAN, KANLinear
 from pfs_lib.kan import dispatch, splines
-from tests.kan_reference import scipy_activations, scrambled
+from tests.kan_reference import misplaced, scipy_activations, scrambled
 
 
 @pytest.mark.parametrize("order", [0, 1, 2, 3, 4, 5, 9])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_agrees_with_scipy_inside_and_outside_the_grid(order, dtype):
     layer = scrambled(KANLinear(5, 3, grid_size=7, spline_order=order, grid_range=(-0.5, 2), dtype=dtype), 0.5)
+    layer.scaling += torch.rand(2, 5)
     x = 0.7 + 2 * torch.randn(300, 5, dtype=dtype)
     expected, tolerance = scipy_activations(layer, x), 1e-5 if dtype == torch.float32 else 1e-12
     np.testing.assert_allclose(layer(x).detach(), expected.sum(-1), atol=tolerance, rtol=0)
@@ -57,7 +58,7 @@ def test_nan_spoils_its_own_row_and_nothing_else(dtype):
 def test_kernels_agree_with_the_plain_formula(rows, n_in, n_out, grid_size, input_gradient, threads):
     torch.manual_seed(rows + n_in)
     fast = scrambled(KANLinear(n_in, n_out, grid_size))
-    fast.grid += torch.rand(2, n_in) / 2
+    misplaced(fast)
     plain, x, results = copy.deepcopy(fast).double(), 1.5 * torch.randn(rows, n_in), []
     upstream, previous = torch.randn(rows, n_out), torch.get_num_threads()
     torch.set_num_threads(threads)
@@ -73,7 +74,7 @@ def test_kernels_agree_with_the_plain_formula(rows, n_in, n_out, grid_size, inpu
 
 @pytest.mark.parametrize("input_gradient", [False, True])
 def test_kernel_gradients_of_the_regulariser_agree_with_the_plain_formula(input_gradient, two_threads):
-    fast, x, results = scrambled(KANLinear(21, 70)), torch.randn(300, 21), []
+    fast, x, results = misplaced(scrambled(KANLinear(21, 70))), torch.randn(300, 21), []
     for layer in (fast, copy.deepcopy(fast).double()):
         inputs = x.to(layer.grid.dtype, copy=True).requires_grad_(input_gradient)
         results.append(
@@ -162,3 +163,29 @@ def test_weights_of_the_wrong_shape_never_reach_the_kernels():
 def test_a_wrong_setting_is_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         KANLinear(4, 3, **settings)
+
+
+@pytest.mark.parametrize("build", [KANLinear, lambda *args: KAN(args[:2], *args[2:])])
+@pytest.mark.parametrize("settings", [(True,), (False,), (5, True), (2.5,)])
+def test_a_bias_flag_or_a_fraction_is_not_taken_for_a_spline_setting(build, settings):
+    with pytest.raises(ValueError, match="bias=True" if isinstance(settings[-1], bool) else "whole number"):
+        build(4, 4, *settings)
+
+
+def test_a_bias_is_added_trained_and_reset():
+    layer, x = scrambled(KANLinear(4, 3, bias=True)), torch.randn(2, 5, 4)
+    assert_close(layer(x), layer.edge_activations(x).sum(-1) + layer.bias)
+    layer(x).sum().backward()
+    assert layer.bias.grad.tolist() == [10, 10, 10]
+    layer.reset_parameters()
+    assert not layer.bias.any() and KANLinear(4, 3).bias is None
+
+
+@pytest.mark.parametrize("n_out", [1, 16, 17, 70])
+def test_infinite_inputs_give_the_same_on_both_paths(n_out):
+    fast, x = scrambled(KANLinear(3, n_out)), torch.tensor([[torch.inf, 0.5, -torch.inf], [0.1, 0.2, 0.3]])
+    plain = copy.deepcopy(fast).double()
+    assert fast.strongest_edges(x)[0, 0] == torch.inf
+    for method, rows in (("strongest_edges", x), ("edge_norms", x), ("forward", x.clamp_min(0))):
+        ours, expected = getattr(fast, method)(rows), getattr(plain, method)(rows.double())
+        assert_close(ours, expected.float(), equal_nan=True)

@@ -1,7 +1,6 @@
-"""The regulariser, pruning and the bridge to pykan."""
+"""The regulariser and pruning."""
 
 import pickle
-import random
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from torch.testing import assert_close
 
 from pfs_lib import KAN, KANConv2d, KANLinear
 from pfs_lib.kan.recording import layer_inputs
-from tests.kan_reference import scipy_activations, scrambled
+from tests.kan_reference import misplaced, scipy_activations, scrambled
 
 
 def test_the_regulariser_is_l1_and_entropy_of_the_activations_in_all_layers():
@@ -71,22 +70,19 @@ def test_train_prune_refine_and_train_again():
     assert train(pruned, 0) < min(regularised_error, 1e-2)
 
 
-@pytest.mark.parametrize("order", [1, 3])
-def test_agrees_with_pykan_and_leaves_no_trace(order, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    net, x = scrambled(KAN([3, 5, 2], spline_order=order), 0.4), 1.5 * torch.randn(200, 3)
-    net.update_grid(x[:20])
-    net.layers[0].refine(10)
-    import kan  # noqa: F401  (some of what it imports draws random numbers)
-
-    states = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
-    twin = net.to_pykan()
-    assert states == (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist())
-    assert not list(tmp_path.iterdir()) and not capsys.readouterr().out
-    assert_close(twin(x), net(x), atol=1e-5, rtol=0)
-    twin(x).sum().backward()
-    net(x).sum().backward()
-    assert_close(twin.act_fun[0].coef.grad.mT, net.layers[0].coefficients.grad, atol=1e-4, rtol=1e-4)
+@pytest.mark.parametrize("training", [False, True])
+def test_pruning_keeps_the_mode_the_frozen_weights_the_biases_and_the_scaling(training):
+    net, x = scrambled(KAN([2, 3, 2], bias=True)).train(training), torch.randn(50, 2)
+    misplaced(net.layers[0]).requires_grad_(False)
+    misplaced(net.layers[1]).spline_weight.requires_grad = False
+    generator = torch.get_rng_state()
+    pruned = net.prune(x)
+    assert torch.equal(torch.get_rng_state(), generator)
+    assert {module.training for module in pruned.modules()} == {training}
+    assert [p.requires_grad for p in pruned.parameters()] == [p.requires_grad for p in net.parameters()]
+    assert torch.equal(pruned(x), net(x))
+    scrambled(pruned, 0)
+    assert all(parameter.all() for parameter in net.parameters())
 
 
 def test_layer_inputs_reaches_into_any_model():

@@ -12,6 +12,7 @@ from torch import nn
 from torch.autograd import forward_ad
 from torch.optim import swa_utils
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 from pfs_lib import KAN, KANConv2d, KANLinear
 from pfs_lib.kan.recording import layer_inputs
@@ -126,6 +127,40 @@ def test_vmap_and_jacobians(x):
     with torch.no_grad(), forward_ad.dual_level():
         tangent = forward_ad.unpack_dual(model(forward_ad.make_dual(x, torch.ones_like(x)))).tangent
     assert_close(tangent, jacobian.flatten(2).sum(2))
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize("stacked", [False, True])
+def test_a_transformer_computes_the_same_in_evaluation_mode(stacked, padded):
+    model, x = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True), torch.randn(3, 5, 8)
+    model.linear1, model.linear2 = KANLinear(8, 16), KANLinear(16, 8, bias=True)
+    model = nn.TransformerEncoder(model, 2) if stacked else model
+    real = torch.arange(5) < torch.tensor([[5], [3], [4]] if padded else [[5]] * 3)
+    mask = {"src_key_padding_mask": ~real} if padded else {}
+    expected = model(x, **mask)[real]
+    assert_close(model.eval()(x, **mask)[real], expected)
+    with torch.no_grad():
+        assert_close(model(x, **mask)[real], expected)
+
+
+def test_code_that_takes_a_layer_for_a_matrix_is_told():
+    with pytest.raises(TypeError, match="no weight matrix"):
+        nn.functional.linear(torch.zeros(2), KANLinear(2, 2).weight)
+    with pytest.raises(AttributeError, match="no weight matrix"):
+        KANLinear(2, 2).weight.data.zero_()
+
+
+def test_flops_are_counted_alike_in_every_dtype(x):
+    def count(model, x, backward):
+        with FlopCounterMode(display=False) as counter:
+            y = model(x)
+            if backward:
+                y.sum().backward()
+        return counter.get_total_flops()
+
+    assert count(KANLinear(64, 32), torch.randn(10, 64), False) == 2 * 10 * 64 * 9 * 32
+    assert count(small_model(), x, True) == count(small_model().double(), x.double(), True)
 
 
 def test_the_half_precision_regulariser_does_not_overflow():

@@ -1,6 +1,8 @@
-"""The KAN convolution."""
+"""KAN convolutions of signals, images and volumes."""
 
-from typing import Any
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -9,10 +11,10 @@ from torch.nn import functional
 from pfs_lib.kan import dispatch, splines
 from pfs_lib.kan.layer import Device, SplineLayer
 
-Pair = int | tuple[int, int]
+Sizes = int | tuple[int, ...]
 
 
-def _margins(form: nn.Conv2d) -> list[int]:
+def _margins(form: Any) -> list[int]:
     """The padding as `functional.pad` takes it: before and after each axis, the last axis first."""
     if isinstance(form.padding, str):
         reaches = [gap * (size - 1) for gap, size in zip(form.dilation, form.kernel_size, strict=True)]
@@ -22,20 +24,24 @@ def _margins(form: nn.Conv2d) -> list[int]:
     return [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
 
 
-class KANConv2d(SplineLayer):
-    """`nn.Conv2d` with a learnable function in place of each weight (Convolutional KANs Eq. 3), summed over channels.
+class KANConv(SplineLayer):
+    """A convolution with a learnable function in place of each weight (Convolutional KANs Eq. 3).
 
-    Its edge inputs run over (in channel, kernel row, kernel column), and its edge outputs over one group's channels.
+    It sums over channels. Its edge inputs run over (in channel, *kernel entry), and its edge outputs over one group's
+    channels.
     """
+
+    namesake: ClassVar[Callable[..., Any]]  # torch's layer of the same rank
+    axes: ClassVar[tuple[str, ...]]
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Pair,
-        stride: Pair = 1,
-        padding: Pair | str = 0,
-        dilation: Pair = 1,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
         groups: int = 1,
         bias: bool = False,
         padding_mode: Any = "zeros",
@@ -46,11 +52,11 @@ class KANConv2d(SplineLayer):
         spline_order: int = 3,
         grid_range: tuple[float, float] = (-1, 1),
     ) -> None:
-        # torch checks the arguments and brings all their forms to pairs.
-        form = nn.Conv2d(
+        # torch checks the arguments and brings all their forms to tuples.
+        form = type(self).namesake(
             in_channels, out_channels, kernel_size, stride, padding, dilation, groups, False, padding_mode, "meta"
         )
-        taps = form.kernel_size[0] * form.kernel_size[1]
+        taps = math.prod(form.kernel_size)
         fan_in = in_channels // groups * taps
         super().__init__(
             in_channels, taps, out_channels // groups, fan_in, grid_size, spline_order, grid_range, device, dtype
@@ -62,37 +68,63 @@ class KANConv2d(SplineLayer):
 
     def forward(self, x: Tensor) -> Tensor:
         # Each pixel is expanded once, into G + k + 1 channels; Eq. 3 is then an ordinary convolution over those.
-        pixels = self._padded(x).movedim(1, -1)  # (N, H, W, in)
-        expanded = dispatch.expand(pixels, self.grid, self.grid_size, self.polynomials)  # (N, H, W, in, basis)
-        channels = expanded.flatten(-2).movedim(-1, 1)  # (N, in × basis, H, W), channels last in memory
-        y = functional.conv2d(channels, self._kernel(), self.bias, self.stride, 0, self.dilation, self.groups)
-        return y.contiguous() if x.ndim == 4 else y[0].contiguous()
+        pixels = self._padded(x).movedim(1, -1)  # (N, *axes, in)
+        expanded = dispatch.expand(pixels, self.grid, self.scaling, self.grid_size, self.polynomials)
+        channels = expanded.flatten(-2).movedim(-1, 1)  # (N, in × basis, *axes), channels last in memory
+        convolve = getattr(functional, f"conv{len(self.axes)}d")
+        y = convolve(channels, self._kernel(), self.bias, self.stride, 0, self.dilation, self.groups).contiguous()
+        return y if x.ndim == y.ndim else y[0]
 
     def _kernel(self) -> Tensor:
         """The weights of that ordinary convolution. Here `in` and `out` count one group's channels."""
         table = splines.fold(self.coefficients, self.spline_weight, self.base_weight)  # (inputs, basis, out)
-        table = table.unflatten(0, (self.groups, -1, *self.kernel_size))  # (group, in, row, column, basis, out)
-        table = table.movedim((-1, 1), (1, -2))  # (group, out, row, column, in, basis)
-        kernel = table.flatten(-2).flatten(0, 1)  # (group × out, row, column, in × basis)
-        return kernel.movedim(-1, 1)  # (group × out, in × basis, row, column), channels last in memory
+        table = table.unflatten(0, (self.groups, -1, *self.kernel_size))  # (group, in, *entry, basis, out)
+        table = table.movedim((-1, 1), (1, -2))  # (group, out, *entry, in, basis)
+        kernel = table.flatten(-2).flatten(0, 1)  # (group × out, *entry, in × basis)
+        return kernel.movedim(-1, 1)  # (group × out, in × basis, *entry), channels last in memory
 
     def channel_values(self, x: Tensor) -> Tensor:
-        return self._padded(x).movedim(1, -1).flatten(0, 2)
+        return self._padded(x).movedim(1, -1).flatten(0, -2)
 
     def edge_inputs(self, x: Tensor) -> Tensor:
-        patches = functional.unfold(self._padded(x), self.kernel_size, self.dilation, 0, self.stride)
-        return patches.mT.flatten(0, 1)  # (N, inputs, positions) -> (N × positions, inputs)
+        # torch unfolds only images, so each input becomes a volume, and each of its slabs an image.
+        missing = (1,) * (3 - len(self.axes))
+        size, dilation, stride = (missing + sizes for sizes in (self.kernel_size, self.dilation, self.stride))
+        padded = self._padded(x)
+        volumes = padded.reshape(*padded.shape[:2], *missing, *padded.shape[2:])  # (N, in, D, H, W)
+        slabs = volumes.unfold(2, dilation[0] * (size[0] - 1) + 1, stride[0])[..., :: dilation[0]]
+        slabs = slabs.movedim((2, -1), (1, 3))  # (N, slab, in, kernel depth, H, W)
+        images = slabs.flatten(2, 3).flatten(0, 1)  # (N × slab, in × kernel depth, H, W)
+        patches = functional.unfold(images, size[1:], dilation[1:], 0, stride[1:])  # (N × slab, inputs, positions)
+        return patches.mT.flatten(0, 1)
 
     def _padded(self, x: Tensor) -> Tensor:
         """Pads the pixels rather than their bases: φ(0) is not 0."""
-        if x.ndim not in (3, 4) or x.shape[-3] != self.in_channels or not x.is_floating_point():
-            raise ValueError(
-                f"expected floats of shape ([N,] {self.in_channels}, H, W); got {x.dtype} {tuple(x.shape)}"
-            )
-        batch = x if x.ndim == 4 else x.unsqueeze(0)
+        batch = x.unsqueeze(0) if x.ndim == len(self.axes) + 1 else x
+        if batch.ndim != len(self.axes) + 2 or batch.shape[1] != self.in_channels or not x.is_floating_point():
+            expected = f"([N,] {self.in_channels}, {', '.join(self.axes)})"
+            raise ValueError(f"expected floats of shape {expected}; got {x.dtype} {tuple(x.shape)}")
         mode = "constant" if self.padding_mode == "zeros" else self.padding_mode
         return functional.pad(batch, self._margins, mode) if any(self._margins) else batch
 
     def extra_repr(self) -> str:
         names = ("kernel_size", "stride", "padding", "dilation", "groups", "grid_size", "spline_order")
         return f"{self.in_channels}, {self.out_channels}, " + ", ".join(f"{n}={getattr(self, n)!r}" for n in names)
+
+
+class KANConv1d(KANConv):
+    """`nn.Conv1d` with a learnable function in place of each weight."""
+
+    namesake, axes = nn.Conv1d, ("L",)
+
+
+class KANConv2d(KANConv):
+    """`nn.Conv2d` with a learnable function in place of each weight."""
+
+    namesake, axes = nn.Conv2d, ("H", "W")
+
+
+class KANConv3d(KANConv):
+    """`nn.Conv3d` with a learnable function in place of each weight."""
+
+    namesake, axes = nn.Conv3d, ("D", "H", "W")

@@ -22,26 +22,31 @@ __all__ = ["NORMS", "OUTPUTS", "STRONGEST", "expand", "reduce_edges"]
 PLAIN_CHUNK = 2**25  # values of the largest temporary that a plain formula makes at once
 
 
-def reduce_edges(mode: int, polynomials: Polynomials, x: Tensor, grid: Tensor, *weights: Tensor) -> Tensor:
-    """Evaluate every edge on x (rows, inputs) and reduce by `mode`. `weights` are as `splines.fold` takes them."""
-    if not _kernels_apply(x, grid, *weights):
-        return plain_reduce_edges(mode, polynomials, x, grid, *weights)
+def reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) -> Tensor:
+    """Evaluate every edge and reduce by `mode`.
+
+    `tensors` are x (rows, inputs), the grid, the scaling, and the three weights as `splines.fold` takes them.
+    """
+    if not _kernels_apply(*tensors):
+        return plain_reduce_edges(mode, polynomials, *tensors)
     if torch.is_grad_enabled():
-        return _ReduceEdges.apply(mode, polynomials, x, grid, *weights)
-    return _kernel_reduce_edges(mode, polynomials, x, grid, *weights)
+        return _ReduceEdges.apply(mode, polynomials, *tensors)
+    return _kernel_reduce_edges(mode, polynomials, *tensors)
 
 
-def expand(x: Tensor, grid: Tensor, grid_size: int, polynomials: Polynomials) -> Tensor:
+def expand(x: Tensor, grid: Tensor, scaling: Tensor, grid_size: int, polynomials: Polynomials) -> Tensor:
     """`splines.expand`."""
-    return (_Expand.apply if _kernels_apply(x, grid) else splines.expand)(x, grid, grid_size, polynomials)
+    function = _Expand.apply if _kernels_apply(x, grid, scaling) else splines.expand
+    return function(x, grid, scaling, grid_size, polynomials)
 
 
-def plain_reduce_edges(mode: int, polynomials: Polynomials, x: Tensor, grid: Tensor, *weights: Tensor) -> Tensor:
+def plain_reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) -> Tensor:
+    x, grid, scaling, *weights = tensors
     table = splines.fold(*weights)
     n_in, height, n_out = table.shape
 
     def reduce(rows: Tensor) -> Tensor:
-        expanded = splines.expand(rows, grid, height - len(polynomials), polynomials)
+        expanded = splines.expand(rows, grid, scaling, height - len(polynomials), polynomials)
         if mode == OUTPUTS:
             return expanded.flatten(1) @ table.flatten(0, 1)
         sizes = (expanded.transpose(0, 1) @ table).abs()  # (inputs, rows, outputs)
@@ -59,7 +64,8 @@ def _kernels_apply(*tensors: Tensor) -> bool:
     for tensor in tensors:
         if tensor.dtype is not torch.float32 or not tensor.is_cpu:
             return False
-    return not _transformed()
+    # A dispatch mode, such as a FLOP counter, must see each operation. torch has no public test for one.
+    return not (_transformed() or torch._C._len_torch_dispatch_stack())
 
 
 def _transformed() -> bool:
@@ -75,7 +81,7 @@ def _transformed() -> bool:
 def _needs_plain_backward(upstream: Tensor) -> bool:
     """Under `create_graph=True`, or with a batch of gradients at once."""
     batched = torch._C._functorch.is_legacy_batchedtensor(upstream)  # torch has no public test for this
-    return batched or torch.is_grad_enabled() or _transformed()
+    return batched or torch.is_grad_enabled() or not _kernels_apply(upstream)
 
 
 @cache
@@ -97,12 +103,13 @@ def _cost_ns(x: np.ndarray, n_out: int) -> float:
 
 
 def _kernel_reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) -> Tensor:
-    x, grid, coefficients, spline_weight, base_weight = arrays = _arrays(*tensors)
+    x, grid, scaling, coefficients, spline_weight, base_weight = arrays = _arrays(*tensors)
     (n_in, _, n_out), (powers, taps) = coefficients.shape, _constants(polynomials)
     # The kernels check no bounds, and anyone can assign to a layer's parameters.
-    if not (grid.shape == (2, x.shape[1]) == (2, n_in) and spline_weight.shape == base_weight.shape == (n_in, n_out)):
+    inputs_fit = grid.shape == scaling.shape == (2, x.shape[1]) == (2, n_in)
+    if not (inputs_fit and spline_weight.shape == base_weight.shape == (n_in, n_out)):
         raise ValueError(f"the shapes of input, grid and weights do not fit together: {[a.shape for a in arrays]}")
-    layer = grid, powers, coefficients, spline_weight, base_weight
+    layer = grid, scaling, powers, coefficients, spline_weight, base_weight
     return torch.from_numpy(launch(edge_kernels.forward, _cost_ns(x, n_out), mode, x, layer, taps, _strip(n_out)))
 
 
@@ -123,18 +130,21 @@ class _ReduceEdges(torch.autograd.Function):
         if _needs_plain_backward(upstream):
             formula = partial(plain_reduce_edges, ctx.mode, ctx.polynomials)
             return None, None, *_plain_gradients(formula, ctx.saved_tensors, upstream)
-        grad, x, grid, *weights = _arrays(upstream, *ctx.saved_tensors)
+        grad, x, grid, scaling, *weights = _arrays(upstream, *ctx.saved_tensors)
         n_out, (powers, taps) = grad.shape[1], _constants(ctx.polynomials)
         _, _, needs_grad_x, *_ = ctx.needs_input_grad
         grads = np.empty(x.shape if needs_grad_x else (0, 0), np.float32), *map(np.empty_like, weights)
-        layer = grid, powers, *weights
+        layer = grid, scaling, powers, *weights
         launch(edge_kernels.backward, 2 * _cost_ns(x, n_out), ctx.mode, x, layer, grad, grads, taps, _strip(n_out))
         grad_x, *grad_weights = map(torch.from_numpy, grads)
-        return None, None, grad_x if needs_grad_x else None, None, *grad_weights
+        return None, None, grad_x if needs_grad_x else None, None, None, *grad_weights
 
 
-def _launch_expand(x: Tensor, grid: Tensor, polynomials: Polynomials, expanded: Tensor, grad_x: Tensor) -> None:
-    cyclic = grid.numpy().take(np.arange(grid.shape[1] + basis_kernels.BLOCK), axis=1, mode="wrap")
+def _launch_expand(
+    x: Tensor, grid: Tensor, scaling: Tensor, polynomials: Polynomials, expanded: Tensor, grad_x: Tensor
+) -> None:
+    channels = np.arange(grid.shape[1] + basis_kernels.BLOCK)
+    cyclic = np.concatenate([grid.numpy(), scaling.numpy()]).take(channels, axis=1, mode="wrap")
     values, rows, grads = _arrays(x.flatten(), expanded.flatten(0, -2), grad_x.flatten())
     coefficients, taps = _constants(polynomials)
     launch(basis_kernels.expand, 5 * len(values), values, cyclic, coefficients, rows, grads, taps)
@@ -142,19 +152,19 @@ def _launch_expand(x: Tensor, grid: Tensor, polynomials: Polynomials, expanded: 
 
 class _Expand(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, grid: Tensor, grid_size: int, polynomials: Polynomials) -> Tensor:
+    def forward(ctx: Any, x: Tensor, grid: Tensor, scaling: Tensor, grid_size: int, polynomials: Polynomials) -> Tensor:
         ctx.grid_size, ctx.polynomials = grid_size, polynomials
-        ctx.save_for_backward(x, grid)
+        ctx.save_for_backward(x, grid, scaling)
         expanded = x.new_empty(*x.shape, grid_size + len(polynomials))
-        _launch_expand(x, grid, polynomials, expanded, x.new_empty(0))
+        _launch_expand(x, grid, scaling, polynomials, expanded, x.new_empty(0))
         return expanded
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        x, grid = ctx.saved_tensors
+        x, grid, scaling = ctx.saved_tensors
         if _needs_plain_backward(upstream):
             formula = partial(splines.expand, grid_size=ctx.grid_size, polynomials=ctx.polynomials)
-            return *_plain_gradients(formula, (x, grid), upstream), None, None
+            return *_plain_gradients(formula, (x, grid, scaling), upstream), None, None
         grad_x = x.new_empty(x.shape)
-        _launch_expand(x, grid, ctx.polynomials, upstream, grad_x)
-        return grad_x, None, None, None
+        _launch_expand(x, grid, scaling, ctx.polynomials, upstream, grad_x)
+        return grad_x, None, None, None, None

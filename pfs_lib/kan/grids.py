@@ -1,52 +1,101 @@
-"""Moving splines from one grid to another: Convolutional KANs Eq. 5, with its missing square."""
+"""Placing grids on data, and moving splines between grids: Convolutional KANs Eq. 5, with its missing square.
+
+Everything here works in float64 on the CPU.
+"""
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from scipy import linalg, sparse
+from torch import Tensor
 
-from pfs_lib.kan.splines import Polynomials, bases
+from pfs_lib.kan import splines
+from pfs_lib.kan.splines import Polynomials
 
 # Evenly spread points always count for this much of one sample. They settle what the samples leave open (a constant
 # input, fewer rows than bases, a gap), where a spline would otherwise swing wildly, and hardly move the fit elsewhere.
 TIE_BREAK = 0.1
-CHUNK = 2**18  # samples × inputs expanded at once
+CHUNK = 2**16  # samples × channels expanded at once
 
 
 class Grid(NamedTuple):
-    ends: Tensor  # (2, inputs): low and high
+    ends: Tensor  # (2, channels): low and high
     size: int  # cells
+    scaling: Tensor  # (2, channels): SiLU's centre and radius
+
+    def of(self, channels: Tensor) -> "Grid":
+        return Grid(self.ends.cpu().double()[:, channels], self.size, self.scaling.cpu().double()[:, channels])
+
+
+def bulk(values: np.ndarray) -> tuple[float, float]:
+    """The least and the greatest value that is no outlier."""
+    distinct = np.unique(values)  # so that neither a common background nor a common "missing" code decides
+    if len(distinct) >= 5:
+        low, high = np.quantile(distinct, 0.1, method="higher"), np.quantile(distinct, 0.9, method="lower")
+        fence = 1.5 * (high - low)
+        distinct = distinct[(low - fence <= distinct) & (distinct <= high + fence)]
+    return float(distinct[0]), float(distinct[-1])
+
+
+def placed_on(samples: Tensor, size: int) -> Grid:
+    """Grids over the bulk of `samples` (rows, channels), which SiLU sees as −1 to 1 unless there are far outliers."""
+    precision, samples = torch.finfo(samples.dtype), samples.cpu()
+    low, high = torch.tensor([bulk(column.double().numpy()) for column in samples.T], dtype=torch.float64).T
+    centre, radius = (low + high) / 2, (high - low) / 2
+    constant = radius <= precision.eps * centre.abs() + size * precision.tiny
+    radius = radius.where(~constant, centre.abs().clamp_min(1))
+    ends = torch.stack([low, high]).where(~constant, torch.stack([centre - radius, centre + radius]))
+    farthest = torch.maximum(samples.amax(0) - centre, centre - samples.amin(0))
+    return Grid(ends, size, torch.stack([centre, radius.clamp_min(farthest / 2)]))
 
 
 def refit(
-    old: Grid, new: Grid, polynomials: Polynomials, samples: Tensor | None, keep_shape: float
+    old: Grid, new: Grid, polynomials: Polynomials, table: Tensor, samples: Tensor | None, keep_shape: float
 ) -> tuple[Tensor, Tensor]:
-    """The least-squares map from old coefficients to new ones, for each input: (inputs, new bases, old bases).
+    """The coefficients on `new` that best keep each edge, and each edge's mean squared change: (channels, edges).
 
-    Also returns E (inputs, old bases, old bases): cᵀEc is the mean squared change of a spline with coefficients c.
-    The fit is on `samples` (rows, inputs), if any, and on the whole new range at the weight `keep_shape`. It works
-    in float64 on the CPU.
+    `table` is (channels, old bases + 1, edges). Its last row multiplies what SiLU loses by its new scaling, which the
+    splines make up. The fit is on `samples` (rows, channels), if any, and on the new range at the weight `keep_shape`.
     """
-    old, new = (Grid(grid.ends.cpu().double(), grid.size) for grid in (old, new))
-
-    def moments(points: Tensor) -> Tensor:
-        sums = torch.zeros((), dtype=torch.float64)
-        for rows in points.split(max(1, CHUNK // points.shape[1])):
-            both = torch.cat([bases(rows.cpu().double(), *grid, polynomials) for grid in (new, old)], -1)
-            both = both.transpose(0, 1)  # (inputs, rows, new and old bases)
-            sums = sums + both.mT @ both
-        return sums / len(points)
-
-    low, high = new.ends
+    (channels, _, edges), (low, high) = table.shape, new.ends
     count = 4 * len(polynomials) * max(old.size, new.size)
-    even = moments(low + (high - low) * ((torch.arange(count).double() + 0.5) / count).unsqueeze(1))
-    seen, weight = (even, 0) if samples is None else (moments(samples), max(keep_shape, TIE_BREAK / len(samples)))
-    n_new = new.size + len(polynomials) - 1
-    normal = (seen + weight * even)[:, :n_new]
-    transfer = torch.linalg.pinv(normal[..., :n_new], hermitian=True) @ normal[..., n_new:]
-    identity = torch.eye(transfer.shape[2], dtype=torch.float64).expand(len(transfer), -1, -1)
-    change = torch.cat([transfer, -identity], 1)
-    return transfer, change.mT @ seen @ change
+    across = (torch.arange(count).double().unsqueeze(1) + 0.5) / count
+    even = _moments(low + (high - low) * across, old, new, polynomials)
+    seen, weight = even, 0.0
+    if samples is not None:
+        seen, weight = _moments(samples, old, new, polynomials), max(keep_shape, TIE_BREAK / len(samples))
+    n_new = channels * (new.size + len(polynomials) - 1)
+    normal, before = (seen + weight * even)[:n_new], table.flatten(0, 1).numpy()
+    # A basis overlaps only k others on each side, so all the channels' equations make one banded system.
+    bands = [np.pad(normal[:, :n_new].diagonal(-band), (0, band)) for band in range(len(polynomials))]
+    after = linalg.cho_solve_banded(
+        (linalg.cholesky_banded(bands, lower=True), True), normal[:, n_new:] @ before, check_finite=False
+    )
+    change = np.concatenate([after, -before])
+    squares = (part.reshape(channels, -1, edges).sum(1) for part in np.split(change * (seen @ change), [n_new]))
+    return torch.from_numpy(after).unflatten(0, (channels, -1)), torch.from_numpy(sum(squares))
+
+
+def _moments(points: Tensor, old: Grid, new: Grid, polynomials: Polynomials) -> sparse.csr_array:
+    """The mean product over `points` of each pair of functions: every channel's new bases, then its rows of `table`."""
+    channels, order = points.shape[1], len(polynomials) - 1
+    n_new, n_old = new.size + order, old.size + order + 1
+    width, channel = channels * (n_new + n_old), torch.arange(channels).unsqueeze(1)
+    first_new, first_old = channel * n_new, channels * n_new + channel * n_old
+    sums = sparse.csr_array((width, width))
+    for rows in points.split(max(1, CHUNK // channels)):
+        rows = rows.cpu().double()
+        new_index, new_values = splines.local_bases(rows, new.ends, new.size, polynomials)
+        old_index, old_values = splines.local_bases(rows, old.ends, old.size, polynomials)
+        lost = (splines.silu(rows, old.scaling) - splines.silu(rows, new.scaling)).unsqueeze(-1)
+        lost_index = (first_old + n_old - 1).expand(lost.shape)
+        index = torch.cat([first_new + new_index, first_old + old_index, lost_index], -1)  # (rows, channels, 2k + 3)
+        values = torch.cat([new_values, old_values, lost], -1)
+        starts = np.arange(0, values.numel() + 1, values.shape[-1])
+        design = sparse.csr_array((values.numpy().ravel(), index.numpy().ravel(), starts), (rows.numel(), width))
+        sums = sums + design.T @ design
+    return sums / len(points)
 
 
 def nearest_control_points(old: Grid, new: Grid, order: int) -> Tensor:
@@ -56,17 +105,3 @@ def nearest_control_points(old: Grid, new: Grid, order: int) -> Tensor:
     peaks = low + (high - low) * (torch.arange(new.size + order) - (order - 1) / 2) / new.size
     index = (peaks - old_low) * old.size / (old_high - old_low) + (order - 1) / 2
     return index.round().clamp(0, old.size + order - 1).long()
-
-
-def carry_state(optimizer: torch.optim.Optimizer, old: nn.Parameter, new: nn.Parameter, nearest: Tensor) -> None:
-    """Make `optimizer` train `new` in place of `old`, each control point keeping its nearest one's running moments."""
-    for group in optimizer.param_groups:
-        group["params"][:] = [new if parameter is old else parameter for parameter in group["params"]]
-    if isinstance(optimizer, torch.optim.LBFGS):  # its history is one flat vector, which describes the old grid
-        optimizer.state.clear()
-        optimizer._numel_cache = None  # it counts its parameters once, and has no public way to count again
-    elif old in optimizer.state:
-        state, index = optimizer.state.pop(old), nearest.to(new.device).unsqueeze(-1).expand_as(new)
-        moments = {name: value for name, value in state.items() if isinstance(value, Tensor) and value.ndim}
-        if all(value.shape == old.shape for value in moments.values()):  # others, such as Adafactor's, start again
-            optimizer.state[new] = state | {name: value.gather(1, index) for name, value in moments.items()}

@@ -2,6 +2,7 @@
 
 A grid is a (2, inputs) tensor: each input's low and high end. It is cut into G cells and continued by k cells on
 either side, as in pykan, so G + k bases sum to 1 inside it and fade to 0 over those extra cells.
+A scaling is (2, inputs) too: each input's centre and radius. SiLU is applied to (x − centre) / radius.
 """
 
 from functools import cache
@@ -27,8 +28,8 @@ def cell_polynomials(order: int) -> Polynomials:
     return tuple(tuple(coefficient(piece, power) for power in descending) for piece in descending)
 
 
-def bases(x: Tensor, grid: Tensor, grid_size: int, polynomials: Polynomials) -> Tensor:
-    """B_n(x) of PFSKANs Eq. 4: (..., inputs) -> (..., inputs, G + k)."""
+def local_bases(x: Tensor, grid: Tensor, grid_size: int, polynomials: Polynomials) -> tuple[Tensor, Tensor]:
+    """The indices and the values of the bases that can be non-zero: (..., inputs) -> twice (..., inputs, k + 1)."""
     order = len(polynomials) - 1
     precise = torch.promote_types(x.dtype, torch.float32)  # half precision would misplace x within its cell
     low, high = grid.to(precise)
@@ -43,13 +44,24 @@ def bases(x: Tensor, grid: Tensor, grid_size: int, polynomials: Polynomials) -> 
         local.append(value)
     index = cell.long() + torch.arange(order + 1, device=x.device)
     kept = index.clamp(0, grid_size + order - 1)
-    values = (torch.cat(local, -1) * (kept == index)).to(x.dtype)
-    return values.new_zeros(*x.shape, grid_size + order).scatter_add(-1, kept, values)
+    return kept, (torch.cat(local, -1) * (kept == index)).to(x.dtype)
 
 
-def expand(x: Tensor, grid: Tensor, grid_size: int, polynomials: Polynomials) -> Tensor:
-    """The bases, then SiLU (PFSKANs Eq. 3): (..., inputs) -> (..., inputs, G + k + 1)."""
-    return torch.cat([bases(x, grid, grid_size, polynomials), functional.silu(x).unsqueeze(-1)], -1)
+def bases(x: Tensor, grid: Tensor, grid_size: int, polynomials: Polynomials) -> Tensor:
+    """B_n(x) of PFSKANs Eq. 4: (..., inputs) -> (..., inputs, G + k)."""
+    index, values = local_bases(x, grid, grid_size, polynomials)
+    return values.new_zeros(*x.shape, grid_size + len(polynomials) - 1).scatter_add(-1, index, values)
+
+
+def silu(x: Tensor, scaling: Tensor) -> Tensor:
+    """PFSKANs Eq. 3, on scaled inputs."""
+    centre, radius = scaling
+    return functional.silu((x - centre) / radius).to(x.dtype)
+
+
+def expand(x: Tensor, grid: Tensor, scaling: Tensor, grid_size: int, polynomials: Polynomials) -> Tensor:
+    """The bases, then SiLU: (..., inputs) -> (..., inputs, G + k + 1)."""
+    return torch.cat([bases(x, grid, grid_size, polynomials), silu(x, scaling).unsqueeze(-1)], -1)
 
 
 def fold(coefficients: Tensor, spline_weight: Tensor, base_weight: Tensor) -> Tensor:

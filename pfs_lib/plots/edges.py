@@ -8,7 +8,6 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from pfs_lib.kan import splines
 from pfs_lib.kan.conv import KANConv2d
 from pfs_lib.kan.layer import SplineLayer
 
@@ -51,7 +50,7 @@ def plot_edges(
         for end in ends:
             axes.axvline(end, color="0.3", linestyle="--", linewidth=0.8)
         points = torch.linspace(low, high, 200).to(grid)
-        functions = _edges_from(layer, i, points).float().cpu()
+        functions = layer.edge_functions(i, points).float().cpu()
         for j in _strongest(norms[:, i], n_edges):
             axes.plot(points.float().cpu(), functions[:, j], label=str(j))
         margin = 0.03 * (high - low)
@@ -70,12 +69,6 @@ def _sample(x: Tensor, sample_dims: int) -> Tensor:
 
 def _strongest(norms: Tensor, count: int) -> list[int]:
     return sorted(norms.argsort(descending=True, stable=True)[:count].tolist())
-
-
-def _edges_from(layer: SplineLayer, i: int, points: Tensor) -> Tensor:
-    """φ_ji(points) for every output j: (points, outputs)."""
-    expanded = splines.expand(points.unsqueeze(1), layer.input_grid()[:, [i]], layer.grid_size, layer.polynomials)
-    return expanded[:, 0] @ splines.fold(layer.coefficients[[i]], layer.spline_weight[[i]], layer.base_weight[[i]])[0]
 
 
 def _input_name(layer: SplineLayer, i: int) -> str:

@@ -21,6 +21,15 @@ serial = njit(_nrt=False, error_model="numpy")
 threaded = cached_kernel(parallel=True)
 
 
+class Placement(NamedTuple):
+    """The grids and the scalings of 16 inputs, as vectors."""
+
+    low: Any
+    density: Any  # cells in a unit of x
+    centre: Any
+    gain: Any  # 1 / radius
+
+
 class Located(NamedTuple):
     """What `locate` writes. Both arrays are flat, with a slot for each 16 inputs."""
 
@@ -51,10 +60,19 @@ def _sigmoid(x: Any) -> Any:
 
 
 @inlined
+def place(grid: Array, scaling: Array, first: int, count: int, grid_size: int) -> Placement:
+    zero, second_row = zeros((0,)), grid.shape[1] + first
+    low, high = load_first(grid, first, count, zero), load_first(grid, second_row, count, zero + 1)
+    centre, radius = load_first(scaling, first, count, zero), load_first(scaling, second_row, count, zero + 1)
+    return Placement(low, grid_size / (high - low), centre, 1 / radius)
+
+
+@inlined
 def locate(
-    x: Any, low: Any, density: Any, n_bases: int, polynomials: Array, slopes: bool, into: Located, slot: int, taps: Taps
+    x: Any, placement: Placement, n_bases: int, polynomials: Array, slopes: bool, into: Located, slot: int, taps: Taps
 ) -> None:
-    """Fill one slot from 16 inputs. `density` is the number of cells in a unit of x."""
+    """Fill one slot from 16 inputs."""
+    low, density, centre, gain = placement
     order = len(taps) - 1
     position = at_most(at_least((x - low) * density, -order - 1), n_bases)
     cell = floor(position)
@@ -68,8 +86,9 @@ def locate(
             slope = slope * u + value
             value = value * u + item(polynomials, tap * (order + 1) + power)
         store(into.local, at + tap * BLOCK, slope * density if slopes else value)
-    gate = _sigmoid(x)
-    store(into.local, at + (order + 1) * BLOCK, gate * (1 + x * (1 - gate)) if slopes else x * gate)
+    scaled = (x - centre) * gain
+    gate = _sigmoid(scaled)
+    store(into.local, at + (order + 1) * BLOCK, gate * (1 + scaled * (1 - gate)) * gain if slopes else scaled * gate)
 
 
 @serial
@@ -77,13 +96,12 @@ def _expand(
     span: range, x: Array, grid: Array, polynomials: Array, expanded: Array, grad_x: Array, located: Located, taps: Taps
 ) -> None:
     n_bases, channels, zero = expanded.shape[1] - 1, grid.shape[1] - BLOCK, zeros((0,))
-    cells, local = located
+    (cells, local), ends, scaling = located, grid[:2], grid[2:]
     for start in range(span.start, span.stop, BLOCK):
         count = min(BLOCK, span.stop - start)
-        low = load_first(grid, start % channels, BLOCK, zero)
-        density = (n_bases - len(taps) + 1) / (load_first(grid, grid.shape[1] + start % channels, BLOCK, zero) - low)
+        placement = place(ends, scaling, start % channels, BLOCK, n_bases - len(taps) + 1)
         values = load_first(x, start, count, zero)
-        locate(values, low, density, n_bases, polynomials, grad_x.size > 0, located, 0, taps)
+        locate(values, placement, n_bases, polynomials, grad_x.size > 0, located, 0, taps)
         if not grad_x.size:
             expanded[start : start + count] = 0
         for lane in range(count):
@@ -113,7 +131,8 @@ def _expand_part(
 def expand(parts: int, x: Array, grid: Array, polynomials: Array, expanded: Array, grad_x: Array, taps: Taps) -> None:
     """Fill `expanded` (values, G + k + 1) from flat `x`; or, given a non-empty `grad_x`, fill that from its gradient.
 
-    Channels vary fastest in `x`, and `grid` continues cyclically for 16 more, so that any 16 in a row are adjacent.
+    Channels vary fastest in `x`. `grid` has the scaling's two rows under its own, and continues cyclically for 16 more
+    channels, so that any 16 in a row are adjacent.
     """
     if parts == 1:
         _expand_part(np.intp(0), parts, x, grid, polynomials, expanded, grad_x, taps)

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit, prange
 
-from pfs_lib.kan.kernels.bases import BLOCK, Array, Located, Taps, inlined, locate, scratch, serial, share, threaded
+from pfs_lib.kan.kernels import bases
+from pfs_lib.kan.kernels.bases import BLOCK, Array, Located, Taps, inlined, scratch, serial, share, threaded
 from pfs_lib.kan.kernels.lanes import above, copysign, item, largest, load, load_first, store, store_first, total, zeros
 
 OUTPUTS, NORMS, STRONGEST = range(3)  # Σ φ over inputs; Σ |φ| over rows; max |φ| over outputs
@@ -22,6 +23,7 @@ Fields = tuple[Array, ...]
 
 class Layer(NamedTuple):
     grid: Array  # (2, inputs)
+    scaling: Array  # (2, inputs)
     polynomials: Array  # (k + 1, k + 1)
     coefficients: Array  # (inputs, G + k, outputs)
     spline_weight: Array  # (inputs, outputs)
@@ -49,11 +51,10 @@ def _locate_tile(
     x: Array, layer: Layer, rows: range, first: int, count: int, slopes: bool, into: Located, taps: Taps
 ) -> None:
     (n_in, n_bases, _), zero = layer.coefficients.shape, zeros((0,))
-    low = load_first(layer.grid, first, count, zero)
-    density = (n_bases - len(taps) + 1) / (load_first(layer.grid, n_in + first, count, zero + 1) - low)
+    placement = bases.place(layer.grid, layer.scaling, first, count, n_bases - len(taps) + 1)
     for row in rows:
         values = load_first(x, row * n_in + first, count, zero)
-        locate(values, low, density, n_bases, layer.polynomials, slopes, into, row - rows.start, taps)
+        bases.locate(values, placement, n_bases, layer.polynomials, slopes, into, row - rows.start, taps)
 
 
 @inlined
@@ -112,7 +113,8 @@ def _forward(
                         size = copysign(_edges(work.table, height, work.values, row - top, lane, taps, strip), 1)
                         running = running + size
                         if mode == STRONGEST:
-                            out[row, first + lane] = np.maximum(item(out, row * n_in + first + lane), largest(size))
+                            best = largest(size, n_out - column)  # a spare lane may hold 0 · ∞
+                            out[row, first + lane] = np.maximum(item(out, row * n_in + first + lane), best)
                     if mode == NORMS:
                         _add(out, (first + lane) * n_out + column, n_out - column, running)
 

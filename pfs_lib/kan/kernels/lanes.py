@@ -116,14 +116,15 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def largest(_: Any, vector: Any) -> Any:
-    """For non-negative lanes, whose bits order like integers. NaN wins."""
+def largest(_: Any, vector: Any, count: Any) -> Any:
+    """Of the first `count` lanes. They must not be negative, so that their bits order like integers. NaN wins."""
 
-    def emit(e: Emitter, vector: Any) -> Any:
+    def emit(e: Emitter, vector: Any, count: Any) -> Any:
+        vector = e.builder.select(e.first(count), vector, e.floats(None))
         bits = e.call(f"vector.reduce.umax.v{e.width}i32", INT, e.builder.bitcast(vector, e.ints))
         return e.builder.bitcast(bits, ir.FloatType())
 
-    return _operation(types.float32, emit, vector)
+    return _operation(types.float32, emit, vector, types.intp)
 
 
 @intrinsic
