@@ -2,10 +2,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
-from pfs_lib.kan.conv import KANConv2d
-from pfs_lib.kan.linear import KANLinear
-from pfs_lib.plots.edges import plot_edges
+from pfs_lib import KAN, KANConv1d, KANConv2d, KANConv3d, KANLinear, plot_edges
+from tests.kan_reference import gas, scipy_edges, scrambled
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +50,50 @@ def test_a_wide_layer_shows_only_its_strongest_edges():
 def test_the_default_range_covers_the_grid_and_the_data():
     (axes,) = plot_edges(KANLinear(1, 1), torch.tensor([[0.0], [3.0]])).axes
     assert curves(axes)[0][[0, -1], 0].tolist() == [-1, 3]
+
+
+def test_a_small_kan_is_a_network_with_each_function_on_its_edge(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    net, (x, _) = KAN([2, 3, 1]), gas()
+    net.fit_grid(x)
+    first = scrambled(net).layers[0]
+    (axes,) = plot_edges(net, x).axes
+    lines = [box.lines[0] for box in axes.child_axes]
+    assert len(lines) == 9 and not list(tmp_path.iterdir())
+    for line, (i, j) in zip(lines, np.ndindex(2, 3), strict=False):
+        np.testing.assert_allclose(line.get_ydata(), scipy_edges(first, i, line.get_xdata())[:, j], atol=1e-4)
+    assert (
+        np.argsort([line.get_alpha() for line in lines[:6]]).tolist()
+        == first.edge_norms(x).T.flatten().argsort().tolist()
+    )
+
+
+def test_a_large_kan_shows_each_layers_strongest_edges():
+    figure = plot_edges(KAN([40, 10, 2]), torch.rand(50, 40))
+    assert [part.get_suptitle() for part in figure.subfigs] == ["layers.0: KANLinear", "layers.1: KANLinear"]
+    assert [len(part.axes) for part in figure.subfigs] == [3, 3]
+
+
+@pytest.mark.parametrize(
+    ("build", "kernel", "layout"),
+    [(KANConv1d, (5,), (1, 5)), (KANConv2d, (2, 3), (2, 3)), (KANConv3d, (2, 2, 2), (2, 4))],
+)
+def test_a_convolution_is_laid_out_as_its_strongest_kernel(build, kernel, layout):
+    conv = build(4, 4, kernel, groups=2)
+    conv.base_weight.data.view(4, -1, 2)[3] = 10
+    figure = plot_edges(conv, torch.rand(2, 4, *[6] * len(kernel)))
+    assert figure.axes[0].get_subplotspec().get_geometry()[:2] == layout
+    assert all("channel 3" in axes.get_xlabel() and list(curves(axes)) == [2, 3] for axes in figure.axes)
+
+
+def test_any_model_is_drawn_and_left_as_it_was():
+    model = nn.Sequential(nn.Embedding(9, 4), nn.BatchNorm1d(5), KANConv1d(5, 2, 3), nn.Flatten(), KANLinear(4, 2))
+    model[4].eval()
+    figure = plot_edges(model, torch.randint(9, (20, 5)))
+    assert [part.get_suptitle() for part in figure.subfigs] == ["2: KANConv1d", "4: KANLinear"]
+    assert model[1].training and not model[4].training and model[1].num_batches_tracked == 0
+    with pytest.raises(ValueError, match="Linear has none"):
+        plot_edges(nn.Linear(2, 2), torch.zeros(1, 2))
 
 
 @pytest.mark.parametrize(
