@@ -1,7 +1,9 @@
 from .classifier.estimator import PFSKANClassifier as PFSKANClassifier
 from .data.dataset import Dataset as Dataset
-from .data.folders import load_image_folder as load_image_folder
 from .data.load import load_dataset as load_dataset
+from .data.load import load_image_folder as load_image_folder
+from .data.own import find_images as find_images
+from .data.own import split_images as split_images
 from .kan.conv import KANConv1d as KANConv1d
 from .kan.conv import KANConv2d as KANConv2d
 from .kan.conv import KANConv3d as KANConv3d

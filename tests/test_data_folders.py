@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pfs_lib.data.folders import load_image_folder
-from pfs_lib.data.load import load_dataset
+
+from pfs_lib import find_images, load_dataset, load_image_folder, split_images
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 PETS = ["cat/1.png", "cat/2.png", "dog/1.png", "dog/2.png"]

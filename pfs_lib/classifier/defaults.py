@@ -8,6 +8,14 @@ from pfs_lib.training.recipe import Recipe
 # No flip: a mirrored b is a d. Warping blurs, so half of the images stay as sharp as those to be predicted.
 AUGMENT = Augment(shift=0.05, rotation=10, shear=8, scale=0.1, chance=0.5)
 DROPOUT = 0.1
+WORKING_PIXELS = 48 * 48  # the most that a prepared image has
+
+
+def default_size(shapes: np.ndarray) -> tuple[int, int]:
+    """The median of the images' (height, width), shrunk in proportion to `WORKING_PIXELS` if it has more."""
+    median = np.median(shapes, axis=0)
+    height, width = median * min(np.sqrt(WORKING_PIXELS / median.prod()), 1)
+    return max(round(height), 1), max(round(width), 1)
 
 
 def default_recipe(n_images: int, epochs: int | None, augment: Augment | None, balanced: bool) -> Recipe:

@@ -1,65 +1,96 @@
 """Key pixels and a KAN as one scikit-learn classifier."""
 
 import os
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.metrics import accuracy_score
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils import Tags, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
-from torch import nn
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted
+from torch import Tensor, nn
 
-from pfs_lib.classifier.defaults import AUGMENT, DROPOUT, default_recipe
+from pfs_lib.classifier.calibration import fit_temperature
+from pfs_lib.classifier.defaults import AUGMENT, DROPOUT, default_recipe, default_size
 from pfs_lib.classifier.explanation import explain_pixels
 from pfs_lib.classifier.settings import KINDS, spelled_out
-from pfs_lib.classifier.storage import read_model, write_model
-from pfs_lib.data.dataset import check_images
+from pfs_lib.classifier.storage import check_sizes, read_model, write_model
+from pfs_lib.data.copies import find_copies
+from pfs_lib.data.dataset import is_stack
+from pfs_lib.data.decode import Sources, decode_each
+from pfs_lib.data.own import Images, as_sources, check_groups
+from pfs_lib.data.preparation import FRAMINGS, Preparation, Size, prepare
 from pfs_lib.kan.layer import Device
 from pfs_lib.kan.network import KAN
 from pfs_lib.pixels.augment import Augment
-from pfs_lib.pixels.base import check_number
+from pfs_lib.pixels.base import check_choice, check_number
 from pfs_lib.pixels.spline_pool import SplinePool
 from pfs_lib.serialise import UnknownKindError, describe, rebuild
 from pfs_lib.training.devices import seeded
 from pfs_lib.training.evaluation import predict_logits
 from pfs_lib.training.loop import fit
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 CHUNK_PIXELS, CHUNK_IMAGES = 1 << 22, 2048  # the most that a prediction works on at once
+MAX_PLOTTED, PLOTTED_SIDE = 64, 400  # images in a figure, and about how many pixels a side each is drawn with
+SAVED_SETTINGS = ("hidden", "epochs", "augment", "balanced", "size", "framing", "calibrate")
 
 
 class PFSKANClassifier(ClassifierMixin, BaseEstimator):
-    """Classifies uint8 images, (N, H, W) or (N, H, W, 3), from their key pixels.
+    """Classifies images from their key pixels: files, a folder, PIL images or arrays, of any size, mode and depth.
 
     features: a transformer from images to the KAN's inputs; None is `SplinePool()`, which suits most images.
     hidden: the widths of the KAN's hidden layers.
     epochs: None gives small sets more of them, and large sets fewer.
     augment: moves the training images afresh in each epoch; None turns it off.
     balanced: weigh each class equally, however many images it has.
+    size: the (height, width) to work at; None is that of a uint8 array, and is chosen from any other images.
+    framing: "crop", "pad" or "stretch" for images of another shape; None crops, unless that would lose much.
+    calibrate: train again without some of the images, and scale the probabilities to the results on those.
     device: where to train; None is whichever torch offers. The fitted classifier lives on the CPU.
+    verbose: show training's progress; None does so once it has taken a while.
 
-    Fitting sets `classes_`, `image_shape_`, `features_`, `network_` (a `KAN`) and `seed_`.
+    Fitting sets `classes_`, `preparation_`, `image_shape_`, `features_`, `network_` (a `KAN`), `temperature_` and
+    `seed_`.
     """
 
     def __init__(
-        self, features: BaseEstimator | None = None, random_state: int | np.random.RandomState | None = 0, *,
-        hidden: Sequence[int] = (64,), epochs: int | None = None, augment: Augment | None = AUGMENT,
-        balanced: bool = True, device: Device = None, verbose: bool = False,
-    ) -> None:  # fmt: skip
+        self,
+        features: BaseEstimator | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        *,
+        hidden: Sequence[int] = (64,),
+        epochs: int | None = None,
+        augment: Augment | None = AUGMENT,
+        balanced: bool = True,
+        size: Size | None = None,
+        framing: str | None = None,
+        calibrate: bool = True,
+        device: Device = None,
+        verbose: bool | None = None,
+    ) -> None:
         self.features = features
         self.random_state = random_state
         self.hidden = hidden
         self.epochs = epochs
         self.augment = augment
         self.balanced = balanced
+        self.size = size
+        self.framing = framing
+        self.calibrate = calibrate
         self.device = device
         self.verbose = verbose
 
@@ -69,39 +100,98 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
             params["features"] = SplinePool()
         return super().set_params(**params)
 
-    def fit(self, images: ArrayLike, labels: ArrayLike) -> Self:
+    @property
+    def image_shape_(self) -> tuple[int, ...]:
+        """The shape of a prepared image."""
+        return self.preparation_.shape
+
+    def fit(
+        self, X: Images, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> Self:
+        """Learn from images X and their labels y. Calibration keeps copies together, and any `groups` too."""
         self._check_settings()
-        images = _check_images(images)
-        classes, targets = _encode_labels(labels, len(images))
+        sources = as_sources(X)
+        labels = _check_labels(y, len(sources))
+        weights = _check_sample_weight(sample_weight, np.empty(len(labels)), ensure_non_negative=True)
+        known_groups = check_groups(groups, len(labels))
+        classes, targets = np.unique(labels, return_inverse=True)
+        if len(present := np.unique(labels[weights > 0])) < 2:
+            raise ValueError(f"Expected at least two classes, not one class or none; received {present.tolist()}.")
+        own_size = np.shape(sources)[1:3] if is_stack(sources) else default_size
+        images, preparation = prepare(sources, own_size if self.size is None else self.size, self.framing)
         random = check_random_state(self.random_state)
         seed = int(self.random_state if isinstance(self.random_state, Integral) else random.randint(2**31 - 1))
-        features = spelled_out(SplinePool() if self.features is None else self.features).fit(images, targets)
-        inputs = FunctionTransformer(partial(_inputs, features))
-        recipe = default_recipe(len(images), self.epochs, self.augment, self.balanced)
-        with seeded(seed):
-            network = KAN([inputs.transform(images[:1]).shape[1], *self.hidden, len(classes)], dtype=torch.float32)
-        trained = nn.Sequential(nn.Dropout(DROPOUT), network)
-        fit(trained, inputs, images, targets, recipe, seed, self.device, progress=self.verbose)
-        self.classes_, self.image_shape_, self.seed_ = classes, images.shape[1:], seed
-        self.features_, self.network_ = features, network.cpu()
+        features = self._fit_features(images, targets, weights)
+        network = self._fit_network(features, images, targets, weights, seed)
+
+        def logits_without(held: np.ndarray) -> Tensor:
+            # The library's features never see the labels, so they need no second fit. A user's own might.
+            rest = weights * ~held
+            blind = features if type(features) in KINDS.values() else self._fit_features(images, targets, rest)
+            twin = self._fit_network(blind, images, targets, rest, seed)
+            chunks = np.array_split(np.flatnonzero(held), held.sum() // _chunk_size(preparation) + 1)
+            return torch.cat([predict_logits(twin, _inputs(blind, images[chunk])) for chunk in chunks if len(chunk)])
+
+        temperature = 1.0
+        if self.calibrate:
+            together = find_copies(sources, known_groups).groups
+            temperature = fit_temperature(logits_without, targets, weights, together, seed)
+        self.classes_, self.preparation_, self.seed_ = classes, preparation, seed
+        self.features_, self.network_, self.temperature_ = features, network, temperature
         return self
 
-    def predict(self, images: ArrayLike) -> np.ndarray:
-        chosen = self._in_chunks(lambda chunk: self._probabilities(chunk).argmax(1), images)
+    def predict(self, X: Images) -> np.ndarray:
+        """Each image's class. A folder's images come in the order of `find_images`."""
+        chosen = self.predict_proba(X).argmax(1)
         return self.classes_[chosen]
 
-    def predict_proba(self, images: ArrayLike) -> np.ndarray:
+    def predict_proba(self, X: Images) -> np.ndarray:
         """(N, classes), in the order of `classes_`."""
-        return self._in_chunks(self._probabilities, images)
+        rows = [self._probabilities(images) for images, _ in self._batches(self._sources(X))]
+        return np.concatenate([np.empty((0, len(self.classes_))), *rows])
 
-    def explain(self, images: ArrayLike) -> np.ndarray:
-        """(N, H, W): each key pixel's part in the log-odds of the predicted class, and zero off the key pixels."""
-        return self._in_chunks(lambda chunk: explain_pixels(self.network_, self.features_, chunk), images)
+    def score(self, X: Images, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Accuracy, from 0 to 1."""
+        sources = self._sources(X)
+        labels = _check_labels(y, len(sources))
+        given, known = np.unique(labels).tolist(), self.classes_.tolist()
+        if unknown := [label for label in given if label not in known]:
+            message = f"The labels {unknown} are not among the classes that were learned, {known}."
+            if unknown == given:
+                raise ValueError(message)
+            warnings.warn(f"{message} Their images count as mistakes.", stacklevel=2)
+        return float(accuracy_score(labels, self.predict(sources), sample_weight=sample_weight))
+
+    def explain(self, X: Images, target: Any = None) -> np.ndarray | list[np.ndarray]:
+        """Each pixel's part in the log-odds of the class `target`, by default the predicted one.
+
+        A map has the height and width of its upright original. They come as (N, H, W), or as a list if they differ.
+        """
+        sources = self._sources(X)
+        maps = [self.preparation_.restore(parts, shape) for parts, shape, _ in self._explanations(sources, target)]
+        if not maps:
+            return np.empty((0, *self.preparation_.size), np.float32)
+        return np.stack(maps) if len({parts.shape for parts in maps}) == 1 else maps
+
+    def plot(self, X: Images, y: ArrayLike | None = None, target: Any = None) -> "Figure":
+        """The images with their explanations. Without `y`, a file's true class is the class that its folder names."""
+        from pfs_lib.plots.explanations import plot_explanations  # matplotlib is slow to import
+
+        sources = self._sources(X)
+        if not 0 < len(sources) <= MAX_PLOTTED:
+            raise ValueError(f"Expected 1 to {MAX_PLOTTED} images to plot; received {len(sources):,}. Pass a slice.")
+        labels = [None] * len(sources) if y is None else _check_labels(y, len(sources))
+        preview = partial(self.preparation_.preview, side=PLOTTED_SIDE)
+        photographs, maps, titles = list(decode_each(preview, sources, PLOTTED_SIDE)), [], []
+        for number, (parts, shape, probabilities) in enumerate(self._explanations(sources, target)):
+            maps.append(self.preparation_.restore(parts, shape, photographs[number].shape[:2]))
+            titles.append(self._title(sources[number], number, labels[number], probabilities))
+        return plot_explanations(photographs, maps, titles, "the predicted class" if target is None else str(target))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file. A file already there stays as it is unless the new one is complete."""
         check_is_fitted(self)
-        settings = {name: getattr(self, name) for name in ("hidden", "epochs", "augment", "balanced")}
+        settings = {name: getattr(self, name) for name in SAVED_SETTINGS}
         settings |= {"features": self.features_, "random_state": self.seed_}
         first = self.network_.layers[0]
         try:
@@ -116,7 +206,8 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
             "network": {"widths": describe(self.network_.widths, KINDS), "spline_order": first.spline_order},
             "classes": describe(self.classes_, KINDS),
             "label_type": self.classes_.dtype.str,
-            "image_shape": self.image_shape_,
+            "preparation": asdict(self.preparation_),
+            "temperature": self.temperature_,
         }
         arrays = {f"network.{name}": value.cpu().numpy() for name, value in self.network_.state_dict().items()}
         arrays |= {f"features.{name}": value for name, value in vars(self.features_).items() if name.endswith("_")}
@@ -128,12 +219,14 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
         header, arrays = read_model(Path(path).expanduser())
         parts: dict[str, dict[str, np.ndarray]] = {"features": {}, "network": {}}
         try:
+            check_sizes(header, arrays)
             for key, array in arrays.items():
                 part, name = key.split(".", 1)
                 parts[part][name] = array
             self = cls(**{name: rebuild(value, KINDS) for name, value in header["settings"].items()})
             self.classes_ = np.array(header["classes"], header["label_type"])
-            self.image_shape_, self.seed_ = tuple(header["image_shape"]), header["settings"]["random_state"]
+            self.preparation_ = Preparation(**{name: rebuild(item, {}) for name, item in header["preparation"].items()})
+            self.temperature_, self.seed_ = float(header["temperature"]), header["settings"]["random_state"]
             self.features_ = clone(self.features)
             vars(self.features_).update(parts["features"])
             with seeded(0):  # building draws random weights, which must not cost the caller's generator anything
@@ -143,6 +236,12 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise ValueError(f"{path} holds a model that this pfs_lib cannot build: {error!r}.") from error
         return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False  # a row of a table is no image
+        tags.input_tags.three_d_array = tags.input_tags.string = True
+        return tags
 
     def _check_settings(self) -> None:
         if self.features is not None and not hasattr(self.features, "transform"):
@@ -155,48 +254,75 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
             check_number("each hidden width", width, low=1, whole=True)
         if self.epochs is not None:
             check_number("epochs", self.epochs, low=1, whole=True)
+        if self.framing is not None:
+            check_choice("framing", self.framing, FRAMINGS)
+
+    def _fit_features(self, images: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> BaseEstimator:
+        used = slice(None) if weights.all() else weights > 0
+        return spelled_out(SplinePool() if self.features is None else self.features).fit(images[used], targets[used])
+
+    def _fit_network(
+        self, features: BaseEstimator, images: np.ndarray, targets: np.ndarray, weights: np.ndarray, seed: int
+    ) -> KAN:
+        inputs = FunctionTransformer(partial(_inputs, features))
+        recipe = default_recipe(int(np.count_nonzero(weights)), self.epochs, self.augment, self.balanced)
+        widths = [inputs.transform(images[:1]).shape[1], *self.hidden, int(targets.max()) + 1]
+        with seeded(seed):
+            network = KAN(widths, dtype=torch.float32)
+        trained = nn.Sequential(nn.Dropout(DROPOUT), network)
+        uneven = None if (weights == 1).all() else weights
+        fit(trained, inputs, images, targets, recipe, seed, self.device, progress=self.verbose, weights=uneven)
+        return network.cpu()
+
+    def _sources(self, images: Images) -> Sources:
+        check_is_fitted(self)
+        if isinstance(images, np.ndarray) and images.shape[1:] == (np.prod(self.image_shape_),):
+            raise ValueError(f"These look like flattened images. Reshape them to {(len(images), *self.image_shape_)}.")
+        return as_sources(images)
+
+    def _batches(self, sources: Sources) -> Iterator[tuple[np.ndarray, list[Size]]]:
+        return self.preparation_.batches(sources, _chunk_size(self.preparation_))
 
     def _probabilities(self, images: np.ndarray) -> np.ndarray:
-        return predict_logits(self.network_, _inputs(self.features_, images)).double().softmax(1).numpy()
+        logits = predict_logits(self.network_, _inputs(self.features_, images)).double()
+        return (logits / self.temperature_).softmax(1).numpy()
 
-    def _in_chunks(self, function: Callable[[np.ndarray], np.ndarray], images: ArrayLike) -> np.ndarray:
-        check_is_fitted(self)
-        images = _check_images(images)
-        if images.shape[1:] != self.image_shape_:
-            single = " Pass a single image as image[None]." if images.shape == self.image_shape_ else ""
-            raise ValueError(
-                f"Expected {_in_words(self.image_shape_)}, as in fit; received {_in_words(images.shape[1:])}.{single}"
-            )
-        step = np.clip(CHUNK_PIXELS // (images.shape[1] * images.shape[2]), 1, CHUNK_IMAGES)
-        first = function(images[:step])
-        out = np.empty((len(images), *first.shape[1:]), first.dtype)
-        out[:step] = first
-        for start in range(step, len(images), step):
-            out[start : start + step] = function(images[start : start + step])
-        return out
+    def _explanations(self, sources: Sources, target: Any) -> Iterator[tuple[np.ndarray, Size, np.ndarray]]:
+        """For each image: its map at the working size, the shape of its original, and its probabilities."""
+        classes = self.classes_.tolist()
+        if target is not None and (np.ndim(target) or target not in classes):
+            raise ValueError(f"Expected target to be one of the classes {classes}; received {target!r}.")
+        for images, shapes in self._batches(sources):
+            probabilities = self._probabilities(images)
+            targets = probabilities.argmax(1) if target is None else np.full(len(images), classes.index(target))
+            maps = explain_pixels(self.network_, self.features_, images, targets, self.temperature_)
+            yield from zip(maps, shapes, probabilities, strict=True)
 
-
-def _check_images(images: ArrayLike) -> np.ndarray:
-    images = check_images(images)
-    return images[..., 0] if images.shape[3:] == (1,) else images
-
-
-def _in_words(shape: tuple[int, ...]) -> str:
-    return f"{'grey' if len(shape) == 2 else 'colour'} images of {shape[0]}×{shape[1]} (height × width)"
+    def _title(self, source: Any, number: int, label: Any, probabilities: np.ndarray) -> str:
+        name = f"image {number}"
+        if isinstance(source, Path):
+            name, classes = source.name, self.classes_.astype(str)
+            if label is None:
+                label = next((folder for folder in source.parent.parts[:-3:-1] if folder in classes), None)
+        truth = "" if label is None else f"true: {label}\n"
+        return f"{name}\n{truth}predicted: {self.classes_[probabilities.argmax()]} ({probabilities.max():.0%})"
 
 
-def _encode_labels(labels: ArrayLike, n_images: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and each label's index among them."""
-    if np.shape(labels) not in ((n_images,), (n_images, 1)):
-        raise ValueError(f"Expected one label for each of {n_images} images; received shape {np.shape(labels)}.")
-    if missing := np.count_nonzero(pd.isna(np.array(labels, object))):  # in a list of text, NaN would become "nan"
+def _chunk_size(preparation: Preparation) -> int:
+    return int(np.clip(CHUNK_PIXELS // np.prod(preparation.size), 1, CHUNK_IMAGES))
+
+
+def _check_labels(labels: ArrayLike, n_images: int) -> np.ndarray:
+    if labels is None:
+        raise ValueError("This requires y to be passed, but the target y is None. Give one label for each image.")
+    if np.asarray(labels, object).shape not in ((n_images,), (n_images, 1)):
+        received = np.asarray(labels, object).shape
+        raise ValueError(f"Expected one label for each of {n_images} images; received shape {received}.")
+    if missing := np.count_nonzero(pd.isna(np.asarray(labels, object))):  # in a list of text, NaN would become "nan"
         raise ValueError(f"Expected a label for every image; {missing} are missing (None or NaN).")
-    flat = column_or_1d(labels)
+    flat = column_or_1d(labels, warn=True)
     check_classification_targets(flat)
-    classes, targets = np.unique(flat, return_inverse=True)
-    if len(classes) < 2:
-        raise ValueError(f"Expected at least two classes; received {classes.tolist()}.")
-    return classes, targets
+    return flat
 
 
 def _inputs(features: BaseEstimator, images: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Each key pixel's part in a prediction: integrated gradients (Sundararajan et al., 2017), passed on to the pixels."""
 
+from collections.abc import Callable
 from copy import copy
 
 import numpy as np
@@ -14,12 +15,16 @@ from pfs_lib.pixels.spline_pool import SplinePool
 STEPS = 16
 
 
-def explain_pixels(network: nn.Module, features: SplinePool | PixelList, images: np.ndarray) -> np.ndarray:
-    """(N, H, W). A map sums to the predicted class's score, less its score in an image with no key pixels."""
+def explain_pixels(
+    network: nn.Module, features: SplinePool | PixelList, images: np.ndarray, targets: np.ndarray, temperature: float
+) -> np.ndarray:
+    """(N, H, W). A map sums to its target class's log-odds, less those in an image with no key pixels."""
     if not isinstance(features, SplinePool | PixelList):
         raise ValueError(f"explain needs SplinePool or PixelList features; received {type(features).__name__}.")
     blank = copy(features).set_params(selector=RandomPixels(share=0)).transform(images[:1])
-    weights = _integrated_gradients(network, blank, features.transform(images))
+    weights = _integrated_gradients(
+        lambda inputs: network(inputs) / temperature, blank, features.transform(images), targets
+    )
     if isinstance(features, SplinePool):
         return _credit_the_ink(features.attribute(images, weights), images, features.masks(images))
     maps = np.zeros(images.shape[:3], np.float32)
@@ -30,13 +35,15 @@ def explain_pixels(network: nn.Module, features: SplinePool | PixelList, images:
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def _integrated_gradients(network: nn.Module, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+def _integrated_gradients(
+    logits: Callable[[Tensor], Tensor], start: np.ndarray, end: np.ndarray, targets: np.ndarray
+) -> np.ndarray:
     origin, path = torch.from_numpy(start), torch.from_numpy(end - start)
-    predicted = network(torch.from_numpy(end)).argmax(1, keepdim=True)
+    chosen = torch.tensor(targets)[:, None]
     total = torch.zeros_like(path)
     for step in range(STEPS):
         point = (origin + (step + 0.5) / STEPS * path).requires_grad_()
-        total += torch.autograd.grad(_score(network(point), predicted).sum(), point)[0]
+        total += torch.autograd.grad(_score(logits(point), chosen).sum(), point)[0]
     return (path * total / STEPS).numpy()
 
 

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import math
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +11,11 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from pfs_lib.data.decode import MAX_PIXELS
 from pfs_lib.files import replacing
 
-FORMAT, VERSION = "pfs_lib.PFSKANClassifier", 1
+FORMAT, VERSION = "pfs_lib.PFSKANClassifier", 2
+MAX_LABEL_BYTES = 2**16
 
 Arrays = dict[str, np.ndarray]
 
@@ -42,7 +46,31 @@ def read_model(path: Path) -> tuple[dict[str, Any], Arrays]:
         raise ValueError(f"{path} is truncated, or is not a safetensors file ({error}).") from error
     if metadata.get("sha256") != _digest(metadata.get("header", ""), arrays):
         raise ValueError(f"{path} is damaged: its content does not match its checksum.")
-    return json.loads(metadata["header"]), arrays
+    header = json.loads(metadata["header"])
+    return _from_version_1(header) if int(version) == 1 else header, arrays
+
+
+def check_sizes(header: dict[str, Any], arrays: Arrays) -> None:
+    """Refuse a header that declares more than its file holds, before anything is built from it."""
+    widths, features = header["network"]["widths"], header["settings"]["features"]["settings"]
+    n_edges = sum(inputs * outputs for inputs, outputs in pairwise(widths))
+    is_list = header["settings"]["features"]["kind"] == "PixelList"
+    if (
+        min(widths) < 1
+        or n_edges * (header["network"]["spline_order"] + 1) > sum(array.size for array in arrays.values())
+        or (features["n_pixels"] if is_list else features.get("cells", 1) ** 2) > widths[0]
+        or math.prod(header["preparation"]["size"]) > MAX_PIXELS
+        or np.dtype(header["label_type"]).itemsize > MAX_LABEL_BYTES
+    ):
+        raise ValueError("its header declares more than the file holds")
+
+
+def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
+    """Its models took arrays, which `load_dataset` had stretched to size, and were not calibrated."""
+    shape = header.pop("image_shape")
+    header["settings"] |= {"size": None, "framing": "stretch", "calibrate": False}
+    preparation = {"size": shape[:2], "colour": len(shape) == 3, "framing": "stretch"}
+    return header | {"preparation": preparation, "temperature": 1.0}
 
 
 def _digest(header: str, arrays: Arrays) -> str:

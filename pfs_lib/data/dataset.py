@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,23 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+MAX_BYTES = 8 * 2**30  # of images held in memory at once
+
+
+def check_bytes(n_bytes: int, what: str) -> None:
+    if n_bytes > MAX_BYTES:
+        raise ValueError(
+            f"{what} would take {n_bytes / 2**30:,.1f} GiB, over the limit of {MAX_BYTES / 2**30:g} GiB. "
+            "Use a smaller size, or fewer images."
+        )
+
+
+def is_stack(images: object) -> bool:
+    """Whether this is one uint8 array of grey or RGB images, which needs no decoding."""
+    if not isinstance(images, np.ndarray) or images.dtype != np.uint8:
+        return False
+    return (images.ndim == 3 or images.shape[3:] == (3,)) and 0 not in images.shape[1:]
 
 
 def check_images(images: ArrayLike) -> np.ndarray:
@@ -19,7 +37,9 @@ def check_images(images: ArrayLike) -> np.ndarray:
     except ValueError as error:
         raise ValueError(f"{expected}; received images of different sizes. Resize them to one size.") from error
     shape = array.shape
-    if array.dtype != np.uint8:
+    if array.ndim > 4 or (array.ndim == 4 and min(shape[1], shape[3]) > 4):
+        advice = "These are volumes, or have more channels than a picture. Pass one slice or projection of each."
+    elif array.dtype != np.uint8:
         advice = "Scale the values to 0–255, then call .astype('uint8')."
     elif array.ndim == 4 and shape[3] not in (1, 3):
         advice = "Move the channels last with .transpose(0, 2, 3, 1)." if shape[1] in (1, 3) else "Convert them to RGB."
@@ -32,14 +52,14 @@ def check_images(images: ArrayLike) -> np.ndarray:
     raise ValueError(f"{expected}; received {array.dtype} of shape {shape}. {advice}")
 
 
-def check_classes(source: Path, train: np.ndarray, test: ArrayLike = (), advice: str = "") -> None:
+def check_classes(source: Path | str, train: np.ndarray, test: ArrayLike = (), advice: str = "") -> None:
     """Require labels that a classifier can learn: two classes or more, and none that only the test split has."""
     classes = np.unique(train).tolist()
     if len(classes) < 2:
         found = f"only one class, {classes[0]!r}," if classes else "no images"
         raise ValueError(f"{source} has {found} to train on; at least two classes are needed.{advice}")
     if unseen := sorted(set(np.unique(test).tolist()) - set(classes)):
-        raise ValueError(f"{source} has test images but no training images of the classes {unseen}.")
+        raise ValueError(f"{source} has test images but no training images of the classes {unseen}.{advice}")
 
 
 def stratified_order(labels: np.ndarray) -> np.ndarray:
@@ -58,6 +78,41 @@ def stratified_split(labels: np.ndarray, share: float) -> tuple[np.ndarray, np.n
     return order[~np.isin(order, held)], held
 
 
+def grouped_folds(labels: np.ndarray, groups: np.ndarray, share: float, seed: int = 0) -> Iterator[np.ndarray]:
+    """Bool masks that each hold out about `share` of every class, in whole groups, and never a whole class.
+
+    No image is held out twice. `labels` are indices.
+    """
+    totals = np.bincount(labels)
+    wanted = np.maximum(share * totals, 1)
+    members = np.split(np.argsort(groups, kind="stable"), np.unique(groups, return_counts=True)[1].cumsum()[:-1])
+    waiting = [members[group] for group in np.random.default_rng(seed).permutation(len(members))]
+    while True:
+        held, counts, passed_over = np.zeros(len(labels), bool), np.zeros_like(totals), []
+        for images in waiting:
+            added = np.bincount(labels[images], minlength=len(totals))
+            comes_nearer = (added * (2 * (counts - wanted) + added) / wanted).sum() < 0  # the squared misses fall
+            is_needed = not counts[labels[images]].all() and (2 * added <= totals).all()
+            if (comes_nearer or is_needed) and (counts + added < totals)[labels[images]].all():
+                held[images] = True
+                counts += added
+            else:
+                passed_over.append(images)
+        if not held.any():
+            return
+        yield held
+        waiting = passed_over
+
+
+def grouped_split(labels: np.ndarray, groups: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """As `stratified_split`, but every group stays whole."""
+    if len(np.unique(groups)) == len(groups):
+        return stratified_split(labels, share)
+    order = stratified_order(labels)
+    held = next(grouped_folds(labels, groups, share), np.zeros(len(labels), bool))[order]
+    return order[~held], order[held]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """Two splits of uint8 images. Labels are int64 indices into `class_names`."""
@@ -69,6 +124,7 @@ class Dataset:
     test_labels: np.ndarray
     class_names: tuple[str, ...]
     held_out: str = "test"  # what `test_images` are: "validation" once they were cut from the training split
+    train_groups: np.ndarray | None = None  # images that `validation` keeps together; None has it look for copies
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "class_names", tuple(str(name) for name in self.class_names))
@@ -87,6 +143,8 @@ class Dataset:
                 raise ValueError(f"The {split} labels of {self.name} must be integers from 0 to {self.n_classes - 1}.")
             object.__setattr__(self, f"{split}_images", np.ascontiguousarray(images))
             object.__setattr__(self, f"{split}_labels", labels.astype(np.int64))
+        if self.train_groups is not None and len(self.train_groups) != len(self.train_labels):  # after a `replace`
+            object.__setattr__(self, "train_groups", None)
         if self.test_images.shape[1:] != self.image_shape:
             raise ValueError(
                 f"{self.name} has train images of shape {self.image_shape} but test images of "
@@ -124,17 +182,28 @@ class Dataset:
             if size is not None and size < len(labels):
                 chosen = stratified_order(labels)[: max(size, 0)]
                 changes |= {f"{split}_images": images[chosen], f"{split}_labels": labels[chosen]}
+                if split == "train" and self.train_groups is not None:
+                    changes["train_groups"] = self.train_groups[chosen]
         return replace(self, **changes) if changes else self
 
     def validation(self) -> "Dataset":
         """The training split alone, with a seeded stratified sixth of it in the place of the test split."""
-        split = split_dataset(self.name, self.train_images, self.train_labels, self.class_names, share=1 / 6)
+        from pfs_lib.data.copies import find_copies  # which itself needs this module
+
+        groups = find_copies(self.train_images).groups if self.train_groups is None else self.train_groups
+        kept, held = grouped_split(self.train_labels, groups, 1 / 6)
+        split = split_dataset(self.name, self.train_images, self.train_labels, self.class_names, kept, held, groups)
         return replace(split, held_out="validation")
 
 
 def split_dataset(
-    name: str, images: np.ndarray, labels: np.ndarray, class_names: tuple[str, ...], share: float = 1 / 5
+    name: str,
+    images: np.ndarray,
+    labels: np.ndarray,
+    class_names: tuple[str, ...],
+    train: np.ndarray,
+    test: np.ndarray,
+    groups: np.ndarray,
 ) -> Dataset:
-    """Hold out `share` of the images as the test split."""
-    kept, held = stratified_split(labels, share)
-    return Dataset(name, images[kept], labels[kept], images[held], labels[held], class_names)
+    """`train` and `test` are indices."""
+    return Dataset(name, images[train], labels[train], images[test], labels[test], class_names, "test", groups[train])

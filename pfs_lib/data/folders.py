@@ -1,88 +1,136 @@
-"""Folders of labelled images: which files count, and which class and split each belongs to."""
+"""Folders of images: which files count, and which class and split each belongs to."""
 
 import os
 import re
 import unicodedata
 import warnings
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-import numpy as np
+import pandas as pd
 
-from pfs_lib.data.dataset import Dataset, check_classes, split_dataset, stratified_order
-from pfs_lib.data.decode import read_images
+from pfs_lib.data.dataset import check_classes
 
-DEFAULT_SIZE = (32, 32)
 IMAGE_SUFFIX = re.compile(r"\.(a?png|avif|bmp|gif|ico|j2k|jfif|jp2|jpe?g?|mpo|p[bfgnp]m|psd|qoi|tga|tiff?|webp)")
 UNREADABLE_SUFFIX = re.compile(r"\.(hei[cf]|jxl|svg|eps|exr|dcm|dicom|nii|czi|nd2|dng|cr[23]|nef|arw|orf|raf|rw2)")
 NOTE_SUFFIX = re.compile(r"\.(txt|md|rtf|docx?|[ct]sv|xlsx?|json|xml|xmp|aae|ya?ml|ini|db|log|py|ipynb)")
-CLUTTER = re.compile(r"\..*|__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN|Icon\r|README|LICEN[CS]E")
+CLUTTER_FILE = re.compile(r"\..*|Icon\r|README|LICEN[CS]E")
+TOOL_FOLDER = re.compile(
+    r"__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN|System Volume Information|\.(_.*|@__thumb|AppleDouble|Spotlight-V100"
+    r"|TemporaryItems|Trash.*|cache|comments|dtrash|dvc|fseventsd|git|github|hg|idea|ipynb_checkpoints|picasaoriginals"
+    r"|snapshots?|stversions|svn|thumbnails|thumbs|unfinished-.*|venv|vscode|\w+_cache)"
+)
 SPLIT_NAME = re.compile(r"(?:.*[ _-])?(train|val|test)(?:ing|id|idation)?(?:[ _-]?(?:set|data|images))?", re.IGNORECASE)
 SPLIT_WORD = re.compile(r"(train|val|test)", re.IGNORECASE)
+# Words that mark an image as made from another one, in a file's name and as a folder's.
+_MADE = "mask|seg|segmentation|gt|ground[ _-]?truth|label|annotation|thumb|thumbnail|preview|depth|overlay"
+COMPANION_AFFIX = re.compile(rf"[ _.-]({_MADE})s?([ _-]?\d+)?$|^({_MADE})s?[ _.-]", re.IGNORECASE)
+COMPANION_FOLDER = re.compile(rf"[._]?({_MADE})s?", re.IGNORECASE)
+
+Parts = tuple[str, ...]  # the names that lead from a folder to a file
 
 
-def load_image_folder(
-    path: str | os.PathLike[str], size: tuple[int, int] = DEFAULT_SIZE
-) -> tuple[np.ndarray, np.ndarray, list[Path]]:
-    """Read `path/<class>/**` or `path/<split>/<class>/**` as (images, each image's class name, each image's file).
-
-    `size` is (height, width). The images are uint8: (N, H, W) if all are grey, else (N, H, W, 3) in RGB.
-    """
-    paths, labels, _ = _list_images(Path(path).expanduser())
-    return read_images(paths, size), labels, paths
-
-
-def folder_dataset(root: Path, size: tuple[int, int]) -> Dataset:
-    """The folder's own split if it has one, else a seeded stratified fifth for testing."""
-    paths, names, splits = _list_images(root)
-    class_names, labels, counts = np.unique(names, return_inverse=True, return_counts=True)
-    held_out = splits == ("test" if "test" in splits else "val")
-    name = root.resolve().name
-    if not held_out.any():
-        if too_small := class_names[counts < 2].tolist():
-            raise ValueError(
-                f"In {root}, the classes {too_small} are too small to split: each needs at least 2 images."
-            )
-        return split_dataset(name, read_images(paths, size), labels, tuple(class_names))
-    check_classes(root, names[~held_out], names[held_out], " Each split must directly hold its class folders.")
-    images = read_images(paths, size)
-    train, test = (np.flatnonzero(side)[stratified_order(labels[side])] for side in (~held_out, held_out))
-    return Dataset(name, images[train], labels[train], images[test], labels[test], tuple(class_names))
-
-
-def _list_images(root: Path) -> tuple[list[Path], np.ndarray, np.ndarray]:
-    """The image files in a fixed order, with each one's class and split."""
-    files = sorted(_walk(root, (), (root.resolve(),)))
-    images = [(parts, path) for parts, path in files if IMAGE_SUFFIX.fullmatch(path.suffix.lower())]
-    splits = _find_splits(root, [parts for parts, _ in images])
+def list_folder(root: Path, pattern: str | None = None) -> pd.DataFrame:
+    """The images in a fixed order: path, label and split. The label is None in a flat folder."""
+    files = {parts: path for parts, path in sorted(walk(root)) if matches("/".join(parts), pattern)}
+    images = [parts for parts, path in files.items() if IMAGE_SUFFIX.fullmatch(path.suffix.lower())]
+    splits = _find_splits(root, images)
     depth = 1 if splits else 0
-    labelled = {
-        path: (parts[depth], splits.get(parts[0], "train"))
-        for parts, path in images
-        if len(parts) > depth + 1 and (not splits or parts[0] in splits)
-    }
-    others = [path for _, path in files if path not in labelled and not NOTE_SUFFIX.fullmatch(path.suffix.lower())]
-    if unreadable := [
-        path for path in others if UNREADABLE_SUFFIX.fullmatch(path.suffix.lower()) and path.parent != root
-    ]:
+    labelled = [parts for parts in images if len(parts) > depth + 1 and (not splits or parts[0] in splits)]
+    chosen = labelled or images
+    others = [files[parts] for parts in sorted(files.keys() - set(chosen))]
+    _report_skipped(root, others, is_flat=not labelled)
+    if not chosen:
+        raise ValueError(f"Found no images in {root}" + (f" that match {pattern!r}." if pattern else "."))
+    if pattern != "*":  # which says that all is as it seems
+        _refuse_companions(root, chosen, depth)
+        _refuse_nested_classes(root, [parts[depth:] for parts in labelled])
+    if not splits and len(images) > 2 * len(chosen):
         raise ValueError(
-            f"Cannot read {unreadable[0]}: Pillow does not decode this format ({len(unreadable)} such files in all). "
-            "Convert them to PNG or JPEG, or move them out of the folder."
+            f"Most images of {root} lie outside its subfolders, which may or may not be classes. Move them into class "
+            "folders, or choose with pattern='*/*' (the subfolders) or pattern='!*/*' (the rest)."
         )
-    skipped = (
-        f" Skipped {len(others)} file(s) of an unknown type or outside a class folder, such as {others[0]}."
-        if others
-        else ""
-    )
-    if not labelled:
+    table = pd.DataFrame({"path": [files[parts] for parts in chosen]})
+    table["label"] = [parts[depth] for parts in chosen] if labelled else None
+    table["split"] = [splits.get(parts[0], "train") for parts in chosen]
+    if splits:
+        is_train = table.split == "train"
+        advice = " Each split must directly hold its class folders; if only the train folder does, pass that."
+        check_classes(root, table.label[is_train].to_numpy(), table.label[~is_train], advice)
+    return table
+
+
+def matches(name: str, pattern: str | None) -> bool:
+    """A glob, matched from the right in either case. A leading ! turns it round."""
+    if not pattern:
+        return True
+    glob = pattern.removeprefix("!").removeprefix("**/")
+    return PurePosixPath(name.lower()).match(glob.lower()) != pattern.startswith("!")
+
+
+def walk(folder: Path, parts: Parts = (), parents: tuple[Path, ...] = ()) -> Iterator[tuple[Parts, Path]]:
+    """Every file that is not clutter, with the names leading to it, spelt alike on macOS (NFD) and elsewhere."""
+    parents = (*parents, folder.resolve())
+    for path in folder.iterdir():
+        name = unicodedata.normalize("NFC", os.fsencode(path.name).decode(errors="backslashreplace"))
+        if not path.is_dir():
+            if not CLUTTER_FILE.fullmatch(name):
+                yield (*parts, name), path
+        elif not TOOL_FOLDER.fullmatch(name) and path.resolve() not in parents:  # links are followed, not in a circle
+            yield from walk(path, (*parts, name), parents)
+
+
+def _report_skipped(root: Path, paths: list[Path], is_flat: bool) -> None:
+    paths = [path for path in paths if not NOTE_SUFFIX.fullmatch(path.suffix.lower())]
+    wanted = [path for path in paths if is_flat or path.parent != root]
+    if unreadable := [str(path) for path in wanted if UNREADABLE_SUFFIX.fullmatch(path.suffix.lower())]:
         raise ValueError(
-            f"Found no images in class folders of {root}. Expected <class>/<image>, as in cat/1.png.{skipped}"
+            f"Cannot read {', '.join(unreadable)}: Pillow does not decode this format ({len(unreadable)} such files in "
+            "all). Convert them to PNG or JPEG, or leave them out with pattern=."
         )
-    labels, image_splits = (np.array(column) for column in zip(*labelled.values(), strict=True))
-    check_classes(root, labels, advice=" Pass the folder that directly holds one subfolder for each class.")
-    if skipped:
-        warnings.warn(skipped.strip(), stacklevel=3)
-    return list(labelled), labels, image_splits
+    if paths:
+        message = f"Skipped {len(paths)} file(s) of an unknown type or outside a class folder, such as {paths[0]}."
+        warnings.warn(message, stacklevel=2)
+
+
+def _refuse_companions(root: Path, images: list[Parts], depth: int) -> None:
+    """Masks and thumbnails would be learned as photographs."""
+    stems = {parts: parts[-1].rpartition(".")[0] for parts in images}
+    namesakes = Counter((parts[:-1], stem) for parts, stem in stems.items())
+    twins = Counter(parts[:-1] for parts, stem in stems.items() if namesakes[parts[:-1], stem] > 1)
+    folder_sizes = Counter(parts[:-1] for parts in images)
+    in_companion_folder = {parts for parts in images if any(map(COMPANION_FOLDER.fullmatch, parts[depth:-1]))}
+    photographs = {stem for parts, stem in stems.items() if parts not in in_companion_folder}
+    for parts, stem in stems.items():
+        folder, original = parts[:-1], COMPANION_AFFIX.sub("", stem)
+        # A class may be called "mask", as in mask/ and no_mask/, but not "masks".
+        is_class = len(folder) == depth + 1 and not folder[-1].lower().endswith(("s", "truth"))
+        if (
+            (original != stem and (folder, original) in namesakes)
+            or (namesakes[folder, stem] > 1 and 2 * twins[folder] > folder_sizes[folder])
+            or (parts in in_companion_folder and original in photographs and not is_class)
+        ):
+            raise ValueError(
+                f"{root} seems to hold masks or thumbnails beside its photographs: see {'/'.join(parts)} and its "
+                "namesake. Pass the folder of photographs alone, or choose them with pattern=, as in '*.jpg', "
+                "'!*_mask.png' or '!thumbnails/*'. If all are photographs, pass pattern='*'."
+            )
+
+
+def _refuse_nested_classes(root: Path, images: list[Parts]) -> None:
+    """The same subfolders under several top folders may be the real classes, as may those of the only top folder."""
+    subfolders: dict[str, set[str]] = defaultdict(set)
+    for parts in images:
+        subfolders[parts[0]].update(parts[1:-1][:1])
+    uses = Counter(name for names in subfolders.values() for name in names)
+    for top, names in subfolders.items():
+        if len(names) > 1 and (len(subfolders) == 1 or any(uses[name] > 1 for name in names)):
+            raise ValueError(
+                f"Cannot tell whether the classes of {root} are {sorted(subfolders)} or the subfolders of {top!r}, "
+                f"such as {sorted(names)[:3]}. Pass the folder that directly holds the classes, or name the splits "
+                "train and test. If the upper folders are the classes, pass pattern='*'."
+            )
 
 
 def _find_splits(root: Path, images: list[tuple[str, ...]]) -> dict[str, str]:
@@ -105,15 +153,3 @@ def _find_splits(root: Path, images: list[tuple[str, ...]]) -> dict[str, str]:
             f"rename {sorted(named)}."
         )
     return {}
-
-
-def _walk(folder: Path, parts: tuple[str, ...], parents: tuple[Path, ...]) -> Iterator[tuple[tuple[str, ...], Path]]:
-    """Every file that is not clutter, with the names leading to it, spelt alike on macOS (NFD) and elsewhere."""
-    for path in folder.iterdir():
-        if CLUTTER.fullmatch(path.name):
-            continue
-        name = unicodedata.normalize("NFC", os.fsencode(path.name).decode(errors="backslashreplace"))
-        if not path.is_dir():
-            yield (*parts, name), path
-        elif (target := path.resolve()) not in parents:  # links are followed, but not in a circle
-            yield from _walk(path, (*parts, name), (*parents, target))

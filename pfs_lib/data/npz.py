@@ -1,12 +1,15 @@
 """The .npz layout, which is both our cache of decoded datasets and MedMNIST's."""
 
+import math
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 
-from pfs_lib.data.dataset import Dataset, check_classes, check_images
+from pfs_lib.data.dataset import Dataset, check_bytes, check_classes, check_images
 
 REQUIRED = ("train_images", "train_labels", "test_images", "test_labels")
 VALIDATION = ("val_images", "val_labels")
@@ -34,17 +37,31 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             found = archive.files
             needed = REQUIRED + (VALIDATION if set(VALIDATION) & set(found) else ())
-            arrays = {key: archive[key] for key in (*needed, "class_names") if key in found}
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            keys = [key for key in (*needed, "class_names") if key in found]
+            check_bytes(sum(_declared_bytes(archive.zip, f"{key}.npy") for key in keys), "Its arrays")
+            arrays = {key: archive[key] for key in keys}
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError) as error:
         raise ValueError(f"{path} is truncated, damaged or not an .npz file ({error}).") from error
     except ValueError as error:
-        raise ValueError(
-            f"Cannot read {path} ({error}). Pickled objects are never loaded: save images as one uint8 array a split, "
-            "and text with .astype(str)."
-        ) from error
+        raise ValueError(f"Cannot read {path}. {error}") from error
     if missing := [key for key in needed if key not in arrays]:
         raise ValueError(f"{path} is missing the keys {missing}; it holds {found}.")
     return arrays
+
+
+def _declared_bytes(archive: Any, name: str) -> int:
+    """The size of an array by its header, which NumPy would allocate unseen."""
+    with archive.open(name) as file:
+        is_first_version = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
+    if dtype.hasobject:
+        raise ValueError(
+            "Pickled objects are never loaded: save images as one uint8 array a split, and text with .astype(str)."
+        )
+    declared, held = math.prod(shape) * dtype.itemsize, archive.getinfo(name).file_size
+    if declared > held:
+        raise EOFError(f"{name} declares {declared:,} bytes, but holds {held:,}")
+    return declared
 
 
 def _read_split(path: Path, arrays: dict[str, np.ndarray], split: str) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ from importlib.resources import as_file, files
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from pfs_lib.data.dataset import Dataset, split_dataset
+from pfs_lib.data.dataset import Dataset, split_dataset, stratified_split
 
 DIGITS = tuple("0123456789")
 
@@ -19,7 +19,7 @@ def embedded_digits() -> tuple[np.ndarray, np.ndarray]:
 
 
 def mnist_sample() -> Dataset:
-    return split_dataset("mnist_sample", *embedded_digits(), DIGITS)
+    return _sample("mnist_sample", *embedded_digits())
 
 
 def colour_sample() -> Dataset:
@@ -36,4 +36,9 @@ def colour_sample() -> Dataset:
     ink = np.where(backgrounds.mean(axis=(1, 2, 3), keepdims=True) > 127, ink, 255 - ink)
     opacity = np.pad(digits, ((0, 0), (2, 2), (2, 2)))[..., None].astype(np.uint16)
     images = (opacity * ink + (255 - opacity) * backgrounds + 127) // 255
-    return split_dataset("colour_sample", images.astype(np.uint8), labels, DIGITS)
+    return _sample("colour_sample", images.astype(np.uint8), labels)
+
+
+def _sample(name: str, images: np.ndarray, labels: np.ndarray) -> Dataset:
+    train, test = stratified_split(labels, 1 / 5)
+    return split_dataset(name, images, labels, DIGITS, train, test, groups=np.arange(len(labels)))

@@ -1,6 +1,7 @@
 """The paper's features: a list of key pixels, brought to a fixed length (PFSKANs §2.3)."""
 
-from typing import NamedTuple
+import warnings
+from typing import Any, NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -12,6 +13,9 @@ from pfs_lib.pixels.encoding import encode_points, intensity_ranges, with_channe
 from pfs_lib.pixels.mosaic import map_chunks
 from pfs_lib.pixels.rescale import list_points, sample
 from pfs_lib.pixels.shuffle import MAX_SEED, image_seeds
+
+MAX_EMPTY = 0.05  # the share of empty masks that `fit` passes in silence; the papers' datasets have fewer
+CHECKED_AT_ONCE = 1024  # images
 
 
 class PixelListSteps(NamedTuple):
@@ -50,6 +54,19 @@ class PixelList(ImageFeatures):
         self.order = order
         self.scaling = scaling
         self.random_state = random_state
+
+    def fit(self, images: np.ndarray, y: Any = None) -> Self:
+        """Check the settings, and warn if the selector finds nothing in many of the images."""
+        super().fit(images)
+        starts = range(0, len(images), CHECKED_AT_ONCE)
+        found = sum(self._masks(images[start : start + CHECKED_AT_ONCE]).any((1, 2)).sum() for start in starts)
+        if (n_empty := len(images) - found) > MAX_EMPTY * len(images):
+            warnings.warn(
+                f"The selector finds no key pixel in {n_empty:,} of {len(images):,} images, so their lists are all "
+                "alike. For faint images, pass selector=EdgeFuseTrim(share=0.3), or use SplinePool().",
+                stacklevel=2,
+            )
+        return self
 
     def transform(self, images: np.ndarray) -> np.ndarray:
         masks, images = self._masks(images), with_channels(images)

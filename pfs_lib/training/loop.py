@@ -20,6 +20,9 @@ from pfs_lib.training.evaluation import predict_logits
 from pfs_lib.training.optimizer import LeanAdamW
 from pfs_lib.training.recipe import Recipe
 
+CHUNK_BYTES = 160_000_000  # of images copied at once. CIFAR-10 is one chunk, and its runs' random draws rest on that
+PROGRESS_DELAY_S = 5
+
 
 class Features(Protocol):
     def transform(self, images: np.ndarray, /) -> np.ndarray: ...
@@ -35,23 +38,38 @@ class History:
 
 
 def fit(
-    model: nn.Module, features: Features, images: np.ndarray, labels: np.ndarray, recipe: Recipe, seed: int = 0,
-    device: Device = None, monitor: tuple[np.ndarray, np.ndarray] | None = None, progress: bool = True,
-) -> History:  # fmt: skip
-    """Train `model` in place on `features.transform(images)`. `monitor` (images, labels) is scored after each epoch."""
+    model: nn.Module,
+    features: Features,
+    images: np.ndarray,
+    labels: np.ndarray,
+    recipe: Recipe,
+    seed: int = 0,
+    device: Device = None,
+    monitor: tuple[np.ndarray, np.ndarray] | None = None,
+    progress: bool | None = True,
+    weights: np.ndarray | None = None,
+) -> History:
+    """Train `model` in place on `features.transform(images)`. `monitor` (images, labels) is scored after each epoch.
+
+    `progress=None` shows a bar only once training has taken a while. `weights` scale each image's part in the loss;
+    an image of weight zero is left out.
+    """
     if len(images) != len(labels) or not len(labels):
         raise ValueError(f"expected as many labels as images, and some; got {len(labels)} and {len(images)}")
     if recipe.patience and monitor is None:
         raise ValueError("a recipe with patience needs validation images to monitor")
     device, history = choose_device(device), History()
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    targets = torch.tensor(labels, dtype=torch.long, device=device)
+    rows = np.arange(len(labels)) if weights is None else np.flatnonzero(weights)
+    targets = torch.tensor(np.asarray(labels)[rows], dtype=torch.long, device=device)
     steps = math.ceil(len(targets) / recipe.batch_size)
-    trainer = _Trainer(model, recipe, targets, steps)
-    views = _views(features, images, recipe, seed, device)
+    trainer = _Trainer(model, recipe, targets, steps, None if weights is None else weights[rows])
+    views = _views(features, images, rows, recipe, seed, device)
     watched = None if monitor is None else torch.as_tensor(features.transform(monitor[0]), device=device)
 
-    with seeded(seed), trange(1, recipe.epochs + 1, unit="epoch", leave=False, disable=not progress) as epochs:
+    delay = PROGRESS_DELAY_S if progress is None else 0
+    epochs = trange(1, recipe.epochs + 1, unit="epoch", leave=False, disable=progress is False, delay=delay)
+    with seeded(seed), epochs:
         for epoch in epochs:
             start = clock(device)
             inputs = next(views)
@@ -79,15 +97,21 @@ def fit(
     return history
 
 
-def _views(features: Features, images: np.ndarray, recipe: Recipe, seed: int, device: torch.device) -> Iterator[Tensor]:
-    """Each epoch's inputs, whole and on the device."""
+def _views(
+    features: Features, images: np.ndarray, rows: np.ndarray, recipe: Recipe, seed: int, device: torch.device
+) -> Iterator[Tensor]:
+    """Each epoch's inputs for `images[rows]`, whole and on the device."""
     rng = np.random.default_rng(seed)
+
+    def extract(chosen: np.ndarray) -> Tensor:
+        chunk = images if len(chosen) == len(images) else images[chosen]
+        return torch.as_tensor(features.transform(recipe.augment(chunk, rng) if recipe.augment else chunk))
+
+    chunks = np.array_split(rows, min(math.ceil(len(rows) * images[0].nbytes / CHUNK_BYTES), len(rows)))
     stored: list[Tensor] = []
     n_stored = recipe.views if recipe.augment else 1
     while n_stored is None or len(stored) < n_stored:
-        view = torch.as_tensor(
-            features.transform(recipe.augment(images, rng) if recipe.augment else images), device=device
-        )
+        view = (torch.cat([extract(chunk) for chunk in chunks]) if len(chunks) > 1 else extract(rows)).to(device)
         if n_stored:
             stored.append(view)
         yield view
@@ -98,7 +122,9 @@ def _views(features: Features, images: np.ndarray, recipe: Recipe, seed: int, de
 class _Trainer:
     """The optimiser's state between epochs. A step never waits for the device; only grid updates do, between steps."""
 
-    def __init__(self, model: nn.Module, recipe: Recipe, targets: Tensor, steps: int) -> None:
+    def __init__(
+        self, model: nn.Module, recipe: Recipe, targets: Tensor, steps: int, weights: np.ndarray | None
+    ) -> None:
         self.model, self.recipe, self.targets, self.steps_done = model, recipe, targets, 0
         self.optimizer = LeanAdamW(model.parameters(), recipe.learning_rate, recipe.weight_decay)
         self.optimizer.zero_grad()
@@ -108,6 +134,9 @@ class _Trainer:
             else lr_scheduler.StepLR(self.optimizer, recipe.decay_every, recipe.gamma)
         )
         self.image_weights = 1 / targets.bincount()[targets] if recipe.balanced else None
+        if weights is not None:
+            given = torch.tensor(weights / weights.max(), dtype=torch.float32, device=targets.device)
+            self.image_weights = given if self.image_weights is None else given * self.image_weights
         self.following = [
             layer
             for name in recipe.grid_updates
