@@ -1,4 +1,4 @@
-"""Accuracy, time and faithfulness of `PFSKANClassifier()` as it comes; writes build/benchmarks/classifier.csv."""
+"""Accuracy, time and faithfulness of the classifier, uncalibrated; writes build/benchmarks/classifier.csv."""
 
 import argparse
 import copy
@@ -71,7 +71,8 @@ def measure(data: Dataset, seed: int) -> dict[str, float]:
     # Untimed: the first use on a machine compiles the kernels, and the first in a process loads them.
     PFSKANClassifier(epochs=1, device="cpu").fit(data.train_images[:8], np.arange(8) % 2).explain(data.test_images[:8])
     start, cpu_start = time.perf_counter(), time.process_time()
-    classifier = PFSKANClassifier(random_state=seed, device="cpu").fit(data.train_images, data.train_labels)
+    classifier = PFSKANClassifier(random_state=seed, calibrate=False, device="cpu")
+    classifier.fit(data.train_images, data.train_labels)
     fitted, cpu_s = time.perf_counter(), time.process_time() - cpu_start
     predicted = classifier.predict(data.test_images)
     scored, few = time.perf_counter(), data.test_images[:500]

@@ -32,7 +32,7 @@ UNSEEN, TRUTH = bars(30, seed=1)
 
 
 def quick(**settings):
-    return PFSKANClassifier(**{"epochs": 6, "hidden": (8,), "device": "cpu"} | settings)
+    return PFSKANClassifier(**{"epochs": 6, "hidden": (8,), "device": "cpu", "calibrate": False} | settings)
 
 
 @pytest.fixture(scope="module")
@@ -141,7 +141,7 @@ def test_global_generators_are_untouched_and_nothing_is_printed(tmp_path, capfd)
         return random.getstate(), pickle.dumps(np.random.get_state()), torch.get_rng_state().tolist()
 
     before = states()
-    quick().fit(IMAGES, LABELS).save(tmp_path / "model")
+    quick(verbose=False, calibrate=True).fit(IMAGES, LABELS).save(tmp_path / "model")
     PFSKANClassifier.load(tmp_path / "model").explain(UNSEEN)
     assert states() == before
     assert tuple(capfd.readouterr()) == ("", "")
@@ -155,23 +155,17 @@ def test_other_features(features):
 
 
 @pytest.mark.parametrize("method", ["predict", "predict_proba", "explain"])
-def test_unfitted_and_unlike_images_are_refused(fitted, method):
+def test_unfitted_and_malformed_images_are_refused(fitted, method):
     with pytest.raises(NotFittedError):
         getattr(quick(), method)(UNSEEN)
     for images, message in [
-        (UNSEEN.transpose(0, 2, 1), "grey images of 12×16.*received grey images of 16×12"),
-        (np.stack([UNSEEN] * 3, -1), "Expected grey.*received colour"),
-        (UNSEEN / 255, "uint8.*float64"),
-        (UNSEEN[0], r"image\[None\]"),
+        (UNSEEN.reshape(30, -1), "flattened"),
+        (np.zeros((2, 28, 28, 28), np.uint8), "volumes"),
+        (np.zeros((2, 3, 12, 16), np.uint8), "channels last"),
+        ([UNSEEN[0], None], "image 1"),
     ]:
         with pytest.raises(ValueError, match=message):
             getattr(fitted, method)(images)
-
-
-def test_a_single_colour_image_is_named_as_such():
-    images = np.stack([IMAGES] * 3, -1)
-    with pytest.raises(ValueError, match=r"image\[None\]"):
-        quick(epochs=1).fit(images, LABELS).predict(images[0])
 
 
 @pytest.mark.parametrize(
@@ -193,7 +187,16 @@ def test_bad_labels(labels, message):
 
 
 @pytest.mark.parametrize(
-    "setting", [{"hidden": 8}, {"hidden": (0,)}, {"epochs": 2.5}, {"augment": True}, {"features": EdgeFuseTrim()}]
+    "setting",
+    [
+        {"hidden": 8},
+        {"hidden": (0,)},
+        {"epochs": 2.5},
+        {"augment": True},
+        {"size": 8},
+        {"framing": "zoom"},
+        {"features": EdgeFuseTrim()},
+    ],
 )
 def test_bad_settings_are_named(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
@@ -216,7 +219,7 @@ def test_defaults_learn_200_faint_digits(digits):
     few, rng = digits.subset(200), np.random.default_rng(0)
     train, test = ((x / 16 + rng.normal(110, 1, x.shape)).astype(np.uint8) for x in (few.train_images, few.test_images))
     assert not EdgeFuseTrim()(train).any()
-    assert PFSKANClassifier().fit(train, few.train_labels).score(test, few.test_labels) > 0.93
+    assert PFSKANClassifier(calibrate=False).fit(train, few.train_labels).score(test, few.test_labels) > 0.93
 
 
 def test_defaults_tell_mirror_images_apart(digits):
@@ -224,7 +227,7 @@ def test_defaults_tell_mirror_images_apart(digits):
         return np.concatenate([images, images[:, :, ::-1]]), np.repeat(["as written", "mirrored"], len(images))
 
     threes = digits.train_images[digits.train_labels == 3]
-    assert PFSKANClassifier().fit(*both_ways(threes[:15])).score(*both_ways(threes[15:])) > 0.97
+    assert PFSKANClassifier(calibrate=False).fit(*both_ways(threes[:15])).score(*both_ways(threes[15:])) > 0.97
 
 
 @pytest.mark.parametrize("subject", ["flat", "noisy", "square"])
@@ -235,21 +238,24 @@ def test_defaults_learn_classes_that_differ_in_ink_alone(subject, inks):
     images = np.full((200, 20, 14, ink.shape[-1]), 30)
     images[np.s_[:, 6:14, 3:11] if subject == "square" else np.s_[:]] = ink
     images = (images + rng.normal(0, 4 * (subject == "noisy"), images.shape)).astype(np.uint8)
-    assert PFSKANClassifier(epochs=20).fit(images[:100], labels[:100]).score(images[100:], labels[100:]) > 0.95
+    assert (
+        PFSKANClassifier(epochs=20, calibrate=False).fit(images[:100], labels[:100]).score(images[100:], labels[100:])
+        > 0.95
+    )
 
 
 def test_defaults_see_a_mark_in_the_border_that_the_paper_trims():
     images, labels = np.zeros((40, 40, 40), np.uint8), np.arange(40) % 2
     images[:, 15:25, 15:25] = images[::2, 2:5, 2:5] = 255
     assert np.array_equal(*EdgeFuseTrim()(images[:2]))
-    assert PFSKANClassifier(epochs=10).fit(images, labels).score(images, labels) == 1
+    assert PFSKANClassifier(epochs=10, calibrate=False).fit(images, labels).score(images, labels) == 1
 
 
 def test_a_rare_class_is_found_without_losing_the_common_one(digits):
     fours, nines = (digits.train_images[digits.train_labels == digit] for digit in (4, 9))
     images, labels = np.concatenate([fours[:300], nines[:4]]), [4] * 300 + [9] * 4
     shown = np.isin(digits.test_labels, (4, 9))
-    predicted = PFSKANClassifier(epochs=20).fit(images, labels).predict(digits.test_images[shown])
+    predicted = PFSKANClassifier(epochs=20, calibrate=False).fit(images, labels).predict(digits.test_images[shown])
     common, rare = recall_score(digits.test_labels[shown], predicted, average=None)
     assert common > 0.95
     assert rare > 0.5

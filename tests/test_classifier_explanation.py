@@ -11,7 +11,7 @@ from pfs_lib.pixels.encoding import Downsample
 @pytest.fixture(scope="module", params=["mnist_sample", "colour_sample"])
 def case(request):
     data = load_dataset(request.param).validation().subset(400, 60)
-    return PFSKANClassifier(epochs=10).fit(data.train_images, data.train_labels), data.test_images
+    return PFSKANClassifier(epochs=10, calibrate=False).fit(data.train_images, data.train_labels), data.test_images
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,7 @@ def test_the_map_points_at_what_tells_the_classes_apart():
     """Every image has the same bright square; a dimmer bar in one corner, flat or upright, is the class."""
     images, labels = np.zeros((40, 24, 24), np.uint8), np.arange(40) % 2
     images[:, 14:21, 14:21], images[::2, 5:7, 2:10], images[1::2, 2:10, 5:7] = 255, 150, 150
-    maps = PFSKANClassifier(epochs=20).fit(images, labels).explain(images[:2])
+    maps = PFSKANClassifier(epochs=20, calibrate=False).fit(images, labels).explain(images[:2])
     assert (maps[:, :12, :12].sum((1, 2)) > 3 * np.abs(maps[:, 12:, 12:].sum((1, 2)))).all()
 
 

@@ -26,8 +26,8 @@ IMAGES = np.random.default_rng(0).integers(256, size=(12, 10, 14, 3), dtype=np.u
 NAMES = np.array(["007", 'a "$x$"\n', "猫"] * 4)
 
 
-def train(features=None, labels=NAMES, **settings):
-    return PFSKANClassifier(features, epochs=2, hidden=(4,), **settings).fit(IMAGES, labels)
+def train(features=None, labels=NAMES, calibrate=False, **settings):
+    return PFSKANClassifier(features, epochs=2, hidden=(4,), calibrate=calibrate, **settings).fit(IMAGES, labels)
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def rewrite(path, **changes):
     ],
 )
 def test_round_trip(tmp_path, features):
-    classifier = train(features, random_state=None, balanced=False)
+    classifier = train(features, random_state=None, balanced=False, calibrate=features is None)
     classifier.save(str(tmp_path / "model"))
     loaded, expected = PFSKANClassifier.load(str(tmp_path / "model")), classifier.predict_proba(IMAGES)
     assert [file.name for file in tmp_path.iterdir()] == ["model"]
@@ -108,12 +108,16 @@ def test_no_setting_is_left_to_a_default(path, features):
 
 
 @pytest.mark.parametrize("name", ["pool", "list"])
-def test_version_1_files_still_give_their_probabilities(name):
+def test_version_1_files_still_give_their_probabilities(name, tmp_path):
     """Users hold files like these. If this fails, mend the library: the fixtures are never to be remade."""
     with np.load(FIXTURES / "classifier_v1_expected.npz") as expected:
         loaded = PFSKANClassifier.load(FIXTURES / f"classifier_v1_{name}.safetensors")
         assert loaded.classes_.tolist() == ["disc", "ring", "square"]
         np.testing.assert_allclose(loaded.predict_proba(expected["images"]), expected[name], atol=1e-4)
+        assert (loaded.preparation_.framing, loaded.temperature_) == ("stretch", 1)
+        loaded.save(tmp_path / "again")
+        again = PFSKANClassifier.load(tmp_path / "again")
+        np.testing.assert_allclose(again.predict_proba(list(expected["images"])), expected[name], atol=1e-4)
 
 
 class OwnEdges(EdgeFuseTrim):
@@ -184,8 +188,8 @@ def test_foreign_files(path):
 
 
 def test_newer_files(path):
-    rewrite(path, version="2")
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    rewrite(path, version="3")
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         PFSKANClassifier.load(path)
 
 
@@ -195,3 +199,28 @@ def test_a_file_can_name_only_the_listed_kinds(path):
     write_model(path, header, arrays)
     with pytest.raises(ValueError, match=r"cannot build.*StandardScaler"):
         PFSKANClassifier.load(path)
+
+
+@pytest.mark.parametrize(
+    "inflate",
+    [
+        lambda header: header["network"].update(widths=[10**6, 10**6, 3]),
+        lambda header: header["network"].update(spline_order=10**9),
+        lambda header: header["settings"]["features"]["settings"].update(cells=10**6),
+        lambda header: header["preparation"].update(size=[10**6, 10**6]),
+        lambda header: header.update(label_type="<U500000000"),
+    ],
+)
+def test_a_header_that_declares_more_than_the_file_holds(path, inflate):
+    header, arrays = read_model(path)
+    inflate(header)
+    write_model(path, header, arrays)
+    with pytest.raises(ValueError, match="declares more"):
+        PFSKANClassifier.load(path)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX modes")
+def test_saving_over_a_private_file_keeps_it_private(path):
+    path.chmod(0o600)
+    train().save(path)
+    assert path.stat().st_mode & 0o777 == 0o600

@@ -16,7 +16,9 @@ def numbered(counts):
     """A dataset in which each image holds its own index."""
     labels = np.repeat(np.arange(len(counts)), counts)
     images = np.arange(len(labels), dtype=np.uint16).view(np.uint8).reshape(-1, 1, 2)
-    return Dataset("numbered", images, labels, images, labels, tuple("abcdefgh"[: len(counts)]))
+    return Dataset(
+        "numbered", images, labels, images, labels, tuple("abcdefgh"[: len(counts)]), "test", np.arange(len(labels))
+    )
 
 
 def indices(images):
@@ -35,6 +37,7 @@ def test_good_images_pass_uncopied(shape):
         (np.zeros((2, 8, 8), np.float32), "Expected uint8.*received float32"),
         (np.zeros((2, 3, 8, 8), np.uint8), r"\(2, 3, 8, 8\).*channels last"),
         (np.zeros((2, 8, 8, 4), np.uint8), "Convert them to RGB"),
+        (np.zeros((2, 28, 28, 28), np.uint8), "volumes"),
         (np.zeros((8, 8), np.uint8), "single image"),
         (np.zeros((2, 0, 8), np.uint8), "no pixels"),
         ([np.zeros((8, 8), np.uint8), np.zeros((9, 9), np.uint8)], "different sizes"),

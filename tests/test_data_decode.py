@@ -4,16 +4,21 @@ import struct
 import warnings
 import zlib
 
+import cv2
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageFile
 
-from pfs_lib.data.decode import read_images
+from pfs_lib.data.preparation import prepare
 
 SIZE = (16, 24)
 RAMP = np.linspace(0, 255, 16 * 24).round().astype(np.uint8).reshape(SIZE)
 COLOUR = np.dstack([RAMP, RAMP[::-1], np.full(SIZE, 60, np.uint8)])
 STROKE = np.pad(np.full((8, 8), 255, np.uint8), ((4, 4), (8, 8)))
+
+
+def read_images(paths, size):
+    return prepare(paths, size, "stretch")[0]
 
 
 @pytest.fixture
@@ -59,7 +64,7 @@ def test_thin_lines_survive_shrinking(save, mode):
     ],
 )
 def test_deep_files_match_their_8_bit_twin(save, name, values):
-    assert_close(read_images([save(name, values)], SIZE)[0], RAMP)
+    assert_close(read_images([save(name, values)], SIZE)[0], RAMP, 2)
 
 
 def test_deep_files_share_a_scale_so_a_dim_one_stays_dim(save):
@@ -75,7 +80,15 @@ def test_faint_images_keep_their_levels(save):
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
 @pytest.mark.parametrize(
     ("orientation", "stored"),
-    [(3, np.rot90(COLOUR, 2)), (6, np.rot90(COLOUR)), (8, np.rot90(COLOUR, -1)), (2, COLOUR[:, ::-1])],
+    [
+        (3, np.rot90(COLOUR, 2)),
+        (6, np.rot90(COLOUR)),
+        (8, np.rot90(COLOUR, -1)),
+        (2, COLOUR[:, ::-1]),
+        (4, COLOUR[::-1]),
+        (5, COLOUR.swapaxes(0, 1)),
+        (7, COLOUR[::-1, ::-1].swapaxes(0, 1)),
+    ],
 )
 def test_exif_rotation_is_undone(save, suffix, orientation, stored):
     exif = Image.Exif()
@@ -154,3 +167,63 @@ def test_nan_and_stacks_are_refused(save):
 def test_a_bad_size_is_explained(save, size):
     with pytest.raises(ValueError, match=r"\(height, width\)"):
         read_images([save("a.png", RAMP)], size)
+
+
+@pytest.mark.parametrize(("scale", "dtype", "odd"), [(4095, np.uint16, 65535), (1, np.float32, -9999)])
+@pytest.mark.parametrize(("n_files", "spoilt"), [(2, np.s_[0, 0]), (8, np.s_[:])])
+def test_an_odd_value_in_one_file_changes_no_other(save, scale, dtype, odd, n_files, spoilt):
+    values = (RAMP / 255 * scale).astype(dtype)
+    paths = [save(f"{n}.tif", values) for n in range(n_files)]
+    values[spoilt] = odd
+    assert_close(read_images([*paths, save("odd.tif", values)], SIZE)[:-1], [RAMP] * n_files)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "ppm"])
+@pytest.mark.parametrize("top", [4095, 65535])
+def test_deep_colour(tmp_path, suffix, top):
+    cv2.imwrite(tmp_path / f"a.{suffix}", (COLOUR[..., ::-1] / 255 * top).astype(np.uint16))
+    assert_close(read_images([tmp_path / f"a.{suffix}"], SIZE)[0], COLOUR)
+
+
+def write_tiff(path, values, white_is_zero):
+    tags = {256: SIZE[1], 257: SIZE[0], 258: 8 * values.itemsize, 259: 1, 262: int(not white_is_zero), 273: 8}
+    tags |= {277: 1, 278: SIZE[0], 279: values.nbytes, 339: "uif".index(values.dtype.kind) + 1}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    start = b"II*\0" + struct.pack("<I", 8 + values.nbytes)
+    path.write_bytes(start + values.tobytes() + struct.pack("<H", len(tags)) + entries + bytes(4))
+    return path
+
+
+@pytest.mark.parametrize("white_is_zero", [False, True])
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "i1", "i2", "i4", "f2", "f4", "f8"])
+def test_every_tiff_sample_type_is_read_right_or_refused(tmp_path, dtype, white_is_zero):
+    low, high = (0, 1) if dtype[0] == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    path = write_tiff(tmp_path / "a.tif", (low + RAMP / 255 * (high - low)).astype(dtype), white_is_zero)
+    if dtype in ("u1", "u2") or not (white_is_zero or dtype in ("f2", "f8")):
+        assert_close(read_images([path], SIZE)[0], 255 - RAMP if white_is_zero else RAMP, 2)
+    else:
+        with pytest.raises(ValueError, match=r"a\.tif"):
+            read_images([path], SIZE)
+
+
+@pytest.mark.parametrize(("inks", "background"), [((215, 220), 0), ((0, 100), 255), ((0, 255), 128)])
+def test_drawings_share_a_background_on_which_all_show(save, inks, background):
+    paths = [save(f"{ink}.png", np.dstack([np.full(SIZE, ink, np.uint8), STROKE])) for ink in inks]
+    assert read_images(paths, SIZE)[:, 0, 0].tolist() == [background] * 2
+
+
+def test_faulty_metadata_is_no_obstacle(save):
+    entries = struct.pack("<HHII", 274, 3, 1, 6) + struct.pack("<HHI4s", 282, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + entries + bytes(4)
+    paths = [save("a.jpg", np.rot90(RAMP), exif=exif, quality=100), save("a.png", RAMP, exif=b"junk and more junk")]
+    assert_close(read_images(paths, SIZE), [RAMP] * 2, 2)
+
+
+def test_a_size_beyond_memory_is_refused_before_any_file_is_opened(tmp_path):
+    with pytest.raises(ValueError, match=r"1,800 images of 4000×4000.*8 GiB"):
+        read_images([tmp_path / "absent.png"] * 1800, (4000, 4000))
+
+
+def test_images_are_cropped_unless_their_shapes_differ_widely():
+    alike, unlike = ([np.zeros(shape, np.uint8) for shape in (first, (30, 40))] for first in ((30, 50), (90, 20)))
+    assert [prepare(images, (30, 40), None)[1].framing for images in (alike, unlike)] == ["crop", "pad"]

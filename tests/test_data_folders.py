@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-
 from pfs_lib import find_images, load_dataset, load_image_folder, split_images
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -97,7 +96,7 @@ def test_without_split_folders_the_split_is_seeded_and_stratified(make):
 
 
 def test_more_classes_than_a_byte_holds(make):
-    data = load_dataset(make(*(f"{label}/{n}.png" for label in range(300) for n in range(2))), size=(2, 2))
+    data = load_dataset(make(*(f"{label}/{n}.png" for label in range(300) for n in range(2))), (2, 2), copies=False)
     assert sorted(data.test_labels) == sorted(data.train_labels) == list(range(300))
 
 
@@ -137,10 +136,17 @@ def test_no_possible_image_is_dropped_silently(make, extra):
     ("names", "message"),
     [
         ([], "no images"),
-        (["1.png", "2.png"], r"no images in class folders.*1\.png"),
+        (["1.png", "2.png"], r"no label.*1\.png.*class folders"),
         (["cat/1.png", "cat/2.png"], "only one class, 'cat'"),
-        ([f"unzipped/{name}" for name in PETS], "only one class, 'unzipped'.*directly holds"),
-        ([*PETS, "emu/1.png"], r"\['emu'\] are too small to split"),
+        ([f"unzipped/{name}" for name in PETS], "subfolders of 'unzipped'.*directly holds"),
+        (["cat/1.png", "dog/1.png"], "too small to split"),
+        ([*PETS, *(name.replace("png", "jpg") for name in PETS)], "masks.*pattern="),
+        ([*PETS, "cat/1_mask.png"], "masks.*pattern="),
+        ([*PETS, "cat/thumbnails/1.png"], "thumbnails.*pattern="),
+        ([*PETS, "thumbnails/1.png"], "thumbnails.*pattern="),
+        ([f"{top}/{name}" for top in ("images", "masks") for name in PETS], "masks.*pattern="),
+        ([f"{top}/{name}" for top in ("entrenamiento", "prueba") for name in PETS], "Cannot tell"),
+        (["train/a/images/1.png", "train/b/images/1.png", "val/images/1.png", "test/images/1.png"], r"\['images'\]"),
         ([*PETS, "cat/IMG_1.HEIC"], r"IMG_1\.HEIC.*Convert"),
         (["cat/1.dcm", "dog/1.dcm"], "2 such files"),
         (["train/cat/1.png", "train/dog/1.png", "test/Dog/1.png"], r"no training images of the classes \['Dog'\]"),
@@ -164,3 +170,24 @@ def test_a_missing_folder_is_named(tmp_path):
 def test_loosely_named_splits_do_not_become_classes(make, train, test):
     data = load_dataset(make(*(f"{train}/{name}" for name in PETS), f"{test}/cat/3.png"))
     assert (data.class_names, len(data.train_labels), len(data.test_labels)) == (("cat", "dog"), 4, 1)
+
+
+def test_any_folder_of_images_is_a_class(make):
+    names = [".22 LR", "LICENSE", "README", "mask", "no_mask"]
+    assert find_images(make(*(f"{name}/1.png" for name in names))).label.tolist() == names
+
+
+@pytest.mark.parametrize(("pattern", "count"), [("*.JPG", 2), ("!*_mask.png", 2), ("*", 4)])
+def test_a_pattern_chooses_the_photographs(make, pattern, count):
+    files = find_images(make("a/1.jpg", "a/1_mask.png", "b/1.jpg", "b/1_mask.png"), pattern)
+    assert (len(files), files.path[0].name, list(files)) == (count, "1.jpg", ["path", "label", "group"])
+
+
+def test_a_flat_folder_has_no_labels(make):
+    assert find_images(make("b.png", "a.png")).label.tolist() == [None, None]
+
+
+def test_a_class_of_one_image_is_kept_for_training(make):
+    with pytest.warns(UserWarning, match=r"\['emu'\] have too few"):
+        train, test = split_images(make(*PETS, "emu/1.png"))
+    assert (sorted(train.label), sorted(test.label)) == (["cat", "dog", "emu"], ["cat", "dog"])

@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pytest
 
@@ -99,4 +101,12 @@ def test_a_truncated_file_is_named(save, keep):
     path = save()
     path.write_bytes(path.read_bytes()[:keep])
     with pytest.raises(ValueError, match=r"my scans\.npz is truncated"):
+        load_dataset(path)
+
+
+def test_a_header_that_declares_more_than_the_file_holds(save):
+    path = save(train_images=None)
+    with zipfile.ZipFile(path, "a") as archive, archive.open("train_images.npy", "w") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": (10**9, 99, 99)})
+    with pytest.raises(ValueError, match="declares 9,801,000,000,000 bytes"):
         load_dataset(path)

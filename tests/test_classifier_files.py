@@ -1,0 +1,133 @@
+"""Files in, names out."""
+
+import shutil
+
+import cv2
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.model_selection import GroupKFold, cross_val_score
+
+from pfs_lib import PFSKANClassifier, PixelList, find_images, load_dataset, split_images
+from pfs_lib.classifier import estimator
+from pfs_lib.data.preparation import Preparation
+
+NAMES = {0: "01", 1: "1", 7: r"$\seven$"}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root, data = tmp_path_factory.mktemp("digits"), load_dataset("mnist_sample").subset(400)
+    for number, (image, label) in enumerate(zip(data.train_images, data.train_labels, strict=True)):
+        if label in NAMES:
+            (root / NAMES[label]).mkdir(exist_ok=True)
+            Image.fromarray(image).resize((84, 84)).save(root / NAMES[label] / f"{number}.png")
+    return root
+
+
+@pytest.fixture(scope="module")
+def case(folder, tmp_path_factory):
+    train, test = split_images(folder)
+    path = tmp_path_factory.mktemp("model") / "model"
+    PFSKANClassifier(epochs=8, hidden=(8,), calibrate=False).fit(train.path, train.label).save(path)
+    return PFSKANClassifier.load(path), test
+
+
+def test_every_way_of_passing_images_gives_the_same_answer(case, tmp_path):
+    classifier, test = case
+    paths = [shutil.copy(path, tmp_path / f"{number}.png") for number, path in enumerate(test.path[:5])]
+    expected, images = classifier.predict_proba(test.path[:5]), [Image.open(path) for path in paths]
+    colour = np.stack([image.convert("RGB") for image in images])
+    for given in (tmp_path, map(str, paths), test[:5], images, colour, np.stack(images) / 255):
+        np.testing.assert_allclose(classifier.predict_proba(given), expected, atol=1e-6)
+    for given in (str(paths[0]), images[0], colour[0], np.asarray(images[0])):
+        np.testing.assert_allclose(classifier.predict_proba(given), expected[:1], atol=1e-6)
+
+
+def test_a_folder_that_lacks_a_class_is_scored_by_name(case):
+    classifier, test = case
+    rest = test[test.label != classifier.classes_[0]]
+    assert classifier.classes_.tolist() == sorted(NAMES.values())
+    assert classifier.score(rest.path, rest.label) > 0.9
+    with pytest.raises(ValueError, match="not among the classes"):
+        classifier.score(rest.path, np.ones(len(rest), int))
+
+
+def test_wide_and_resized_photographs_are_not_distorted(case):
+    classifier, test = case
+    images = [np.asarray(Image.open(path)) for path in test.path]
+    wide = [np.pad(image, ((0, 0), (35, 35))) for image in images]
+    larger = [cv2.resize(image, (300, 300)) for image in images]
+    for changed in (wide, larger):
+        np.testing.assert_allclose(classifier.predict_proba(changed), classifier.predict_proba(images), atol=0.05)
+    (parts,) = classifier.explain(wide[:1])
+    assert parts.shape == (84, 154)
+    assert parts[:, 35:-35].any() and not parts[:, :35].any()
+
+
+def test_a_model_keeps_its_scale_and_background(tmp_path):
+    deep = [np.full((8, 8), level, np.uint16) for level in (200, 4000)]
+    drawing = np.dstack([np.full((8, 8), 250, np.uint8), 255 * np.eye(8, dtype=np.uint8)])
+    PFSKANClassifier(epochs=1).fit([*deep, drawing], [0, 1, 1]).save(tmp_path / "model")
+    preparation = PFSKANClassifier.load(tmp_path / "model").preparation_
+    ((images, _),) = preparation.batches([deep[0], drawing // np.uint8([5, 1])], 2)
+    assert images[:, 0, 1].tolist() == [12, 0]
+
+
+def test_all_bad_files_are_named_before_training_and_across_batches(case, tmp_path, monkeypatch):
+    classifier, test = case
+    (tmp_path / "empty.jpg").touch()
+    paths = [tmp_path / "empty.jpg", *test.path, tmp_path / "gone.jpg"]
+    monkeypatch.setattr(estimator, "CHUNK_IMAGES", 3)
+    monkeypatch.setattr(estimator, "fit", None)
+    for call in (classifier.predict, lambda paths: PFSKANClassifier().fit(paths, np.arange(len(paths)) % 2)):
+        with pytest.raises(ValueError, match=r"(?s)empty\.jpg.*gone\.jpg"):
+            call(paths)
+
+
+@pytest.mark.parametrize("framing", ["crop", "pad", "stretch"])
+@pytest.mark.parametrize("shape", [(30, 90), (333, 200), (9, 7)])
+def test_a_map_goes_back_to_where_it_came_from(framing, shape):
+    original = np.zeros(shape, np.uint8)
+    spot = np.s_[shape[0] * 4 // 9 : shape[0] * 5 // 9, shape[1] * 3 // 7 : shape[1] * 4 // 7]
+    original[spot] = 255
+    preparation = Preparation((128, 160), False, framing)
+    ((prepared, _),) = preparation.batches([original], 1)
+    restored = preparation.restore(prepared[0].astype(np.float32), shape)
+    assert restored.sum() == pytest.approx(prepared.sum(), rel=1e-4)
+    assert restored[spot].sum() > 0.6 * restored.sum()
+
+
+def test_any_class_can_be_explained(case):
+    classifier, test = case
+    path, truth = test.path[0], classifier.predict(test.path[0])[0]
+    np.testing.assert_array_equal(classifier.explain(path, target=truth), classifier.explain(path))
+    assert all(
+        classifier.explain(path, other).sum() < classifier.explain(path).sum() for other in {*test.label} - {truth}
+    )
+    assert [parts.shape for parts in classifier.explain([path, np.zeros((5, 9))])] == [(84, 84), (5, 9)]
+    with pytest.raises(ValueError, match="one of the classes"):
+        classifier.explain(path, target=1)
+
+
+def test_the_figure_names_files_and_classes_as_plain_text(case):
+    classifier, test = case
+    figure = classifier.plot(test.path[:5], target=NAMES[7])
+    figure.canvas.draw()
+    titles = [ax.get_title().splitlines() for ax in figure.axes if ax.get_title()]
+    assert [title[:2] for title in titles] == [[row.path.name, f"true: {row.label}"] for row in test[:5].itertuples()]
+    assert NAMES[7] in figure.axes[-1].get_ylabel()
+    plt.close(figure)
+
+
+def test_cross_validation_on_paths(folder):
+    files, classifier = find_images(folder), PFSKANClassifier(epochs=5, size=(20, 20), calibrate=False)
+    assert cross_val_score(classifier, files.path, files.label, groups=files.group, cv=GroupKFold(2)).min() > 0.85
+
+
+def test_the_papers_features_count_their_empty_masks():
+    images = np.zeros((8, 20, 20), np.uint8)
+    images[:3, 7:13, 7:13] = 255
+    with pytest.warns(UserWarning, match="no key pixel in 5 of 8"):
+        PFSKANClassifier(PixelList(), epochs=1).fit(images, np.arange(8) % 2)
