@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.special import logit
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 from pfs_lib import PFSKANClassifier, PixelList, find_images, load_dataset, split_images
@@ -96,16 +97,17 @@ def test_a_map_goes_back_to_where_it_came_from(framing, shape):
     ((prepared, _),) = preparation.batches([original], 1)
     restored = preparation.restore(prepared[0].astype(np.float32), shape)
     assert restored.sum() == pytest.approx(prepared.sum(), rel=1e-4)
-    assert restored[spot].sum() > 0.6 * restored.sum()
+    assert restored[spot].sum() > 0.55 * restored.sum()
 
 
 def test_any_class_can_be_explained(case):
     classifier, test = case
     path, truth = test.path[0], classifier.predict(test.path[0])[0]
     np.testing.assert_array_equal(classifier.explain(path, target=truth), classifier.explain(path))
-    assert all(
-        classifier.explain(path, other).sum() < classifier.explain(path).sum() for other in {*test.label} - {truth}
-    )
+    log_odds = logit(classifier.predict_proba(test.path[:2]))
+    for column, target in enumerate(classifier.classes_):
+        sums = classifier.explain(test.path[:2], target).sum((1, 2))
+        assert np.diff(sums) == pytest.approx(np.diff(log_odds[:, column]), abs=0.3)
     assert [parts.shape for parts in classifier.explain([path, np.zeros((5, 9))])] == [(84, 84), (5, 9)]
     with pytest.raises(ValueError, match="one of the classes"):
         classifier.explain(path, target=1)

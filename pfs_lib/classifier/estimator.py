@@ -152,15 +152,15 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Images, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Accuracy, from 0 to 1."""
-        sources = self._sources(X)
-        labels = _check_labels(y, len(sources))
+        predicted = self.predict(X)
+        labels = _check_labels(y, len(predicted))
         given, known = np.unique(labels).tolist(), self.classes_.tolist()
         if unknown := [label for label in given if label not in known]:
             message = f"The labels {unknown} are not among the classes that were learned, {known}."
             if unknown == given:
                 raise ValueError(message)
             warnings.warn(f"{message} Their images count as mistakes.", stacklevel=2)
-        return float(accuracy_score(labels, self.predict(sources), sample_weight=sample_weight))
+        return float(accuracy_score(labels, predicted, sample_weight=sample_weight))
 
     def explain(self, X: Images, target: Any = None) -> np.ndarray | list[np.ndarray]:
         """Each pixel's part in the log-odds of the class `target`, by default the predicted one.

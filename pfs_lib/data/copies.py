@@ -19,6 +19,7 @@ from pfs_lib.data.preparation import prepare
 SIDE = 64  # of the grey thumbnails that are compared
 INSIDE = np.s_[4:-4, 4:-4]  # what two framings of a picture still share
 NEIGHBOURS = 24  # the last of them tells how near the crowd of unrelated images is
+EXACT_UP_TO = 2000  # images; a forest over a few of them may find too few neighbours
 STANDS_OUT = 0.5  # a pair under this share of the crowd's squared distance is worth aligning
 SAME_FRAMING = 0.06  # a pair under this squared distance is checked as it lies, however near the crowd is
 MAX_MISSES = 3  # an image's farther neighbours are not checked once this many have failed
@@ -114,8 +115,9 @@ def _signature(image: np.ndarray) -> np.ndarray:
 
 
 def _nearest(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Approximate neighbours and their squared distances, nearest first, from FLANN's forest of k-d trees."""
-    index = cv2.flann.Index(signatures, {"algorithm": 1, "trees": 4})
+    """Neighbours and their squared distances, nearest first, from FLANN: exact, or from a forest of k-d trees."""
+    is_small = len(signatures) <= EXACT_UP_TO
+    index = cv2.flann.Index(signatures, {"algorithm": 0} if is_small else {"algorithm": 1, "trees": 4})
     return index.knnSearch(signatures, min(NEIGHBOURS, len(signatures)), params={"checks": 256})
 
 

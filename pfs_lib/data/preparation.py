@@ -146,11 +146,11 @@ def prepare(
     check_bytes(len(sources) * height * width, f"{len(sources):,} images of {height}×{width}")
     images = np.empty((len(sources), height, width), np.uint8)
     for number, pixels in enumerate(decode_each(preparation, sources, preparation.decoded_side)):
-        if images.ndim < pixels.ndim and (colour or (pixels[..., 1:] != pixels[..., :1]).any()):
+        if images.ndim == 3 and preparation.colour and (colour or (pixels[..., 1:] != pixels[..., :1]).any()):
             check_bytes(3 * images.size, f"{len(sources):,} colour images of {height}×{width}")
             greys, images = images[:number], np.empty((*images.shape, 3), np.uint8)
             images[:number] = greys[..., None]
-        images[number] = pixels if pixels.ndim < images.ndim else pixels[..., 0]
+        images[number] = pixels[..., 0] if images.ndim == 3 and preparation.colour else pixels
     return images, replace(preparation, colour=images.ndim == 4)
 
 

@@ -87,7 +87,7 @@ def _split(text: str, delimiter: str) -> Rows:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     rows = {}
     for row in reader:
-        cells = [cell.strip() for cell in row]
+        cells = [cell.strip("\0").strip() for cell in row]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
