@@ -27,8 +27,8 @@ Rows = dict[int, list[str]]  # cells, by line number
 def list_table(path: Path, pattern: str | None = None, label: str | int | None = None) -> pd.DataFrame:
     """The rows in their order: path, label, split and, if the file has one, group. `label` names its column."""
     header, rows = _read_rows(path)
-    cells = pd.DataFrame(list(rows.values()), index=list(rows)).fillna("")
-    cells = cells.reindex(columns=range(max(len(header), cells.shape[1])), fill_value="")
+    width = max(map(len, [header, *rows.values()]))
+    cells = pd.DataFrame([row + [""] * (width - len(row)) for row in rows.values()], index=list(rows))
     columns = _find_columns(path, header, cells, label)
     table = pd.DataFrame({name: cells[column] for name, column in columns.items()})
     table["path"] = table.path.str.replace("\\", "/")
