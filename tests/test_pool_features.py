@@ -8,7 +8,8 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from pfs_lib.pixels.controls import AllPixels
-from pfs_lib.pixels.spline_pool import FIELDS, SplinePool
+from pfs_lib.pixels.fields import FIELDS
+from pfs_lib.pixels.spline_pool import SplinePool
 
 EVERY_FIELD = dict(zip(FIELDS, [8, 5, 4, 3, 2, 6, 1, 7, 12], strict=False))
 

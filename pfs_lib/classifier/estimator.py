@@ -3,11 +3,11 @@
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -22,8 +22,9 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 from torch import Tensor, nn
 
 from pfs_lib.classifier.calibration import fit_temperature
-from pfs_lib.classifier.defaults import AUGMENT, DROPOUT, default_recipe, default_size
+from pfs_lib.classifier.defaults import default_size, default_training, open_pool
 from pfs_lib.classifier.explanation import explain_pixels
+from pfs_lib.classifier.mirrors import harmless_mirrors
 from pfs_lib.classifier.settings import KINDS, spelled_out
 from pfs_lib.classifier.storage import check_sizes, read_model, write_model
 from pfs_lib.data.copies import find_copies
@@ -33,12 +34,13 @@ from pfs_lib.data.own import Images, as_sources, check_groups
 from pfs_lib.data.preparation import FRAMINGS, Preparation, Size, prepare
 from pfs_lib.kan.layer import Device
 from pfs_lib.kan.network import KAN
+from pfs_lib.models.pooled import PooledHead, Step
 from pfs_lib.pixels.augment import Augment
 from pfs_lib.pixels.base import check_choice, check_number
 from pfs_lib.pixels.spline_pool import SplinePool
 from pfs_lib.serialise import UnknownKindError, describe, rebuild
 from pfs_lib.training.devices import seeded
-from pfs_lib.training.evaluation import predict_logits
+from pfs_lib.training.evaluation import flat_features, predict_logits
 from pfs_lib.training.loop import fit
 
 if TYPE_CHECKING:
@@ -52,10 +54,11 @@ SAVED_SETTINGS = ("hidden", "epochs", "augment", "balanced", "size", "framing", 
 class PFSKANClassifier(ClassifierMixin, BaseEstimator):
     """Classifies images from their key pixels: files, a folder, PIL images or arrays, of any size, mode and depth.
 
-    features: a transformer from images to the KAN's inputs; None is `SplinePool()`, which suits most images.
+    features: a transformer from images to the KAN's inputs; None is a `SplinePool` to suit their size.
     hidden: the widths of the KAN's hidden layers.
     epochs: None gives small sets more of them, and large sets fewer.
-    augment: moves the training images afresh in each epoch; None turns it off.
+    augment: changes the training images in each epoch. "auto" moves small ones, and mirrors any that keep their class
+        when mirrored; None turns it off.
     balanced: weigh each class equally, however many images it has.
     size: the (height, width) to work at; None is that of a uint8 array, and is chosen from any other images.
     framing: "crop", "pad" or "stretch" for images of another shape; None crops, unless that would lose much.
@@ -63,8 +66,8 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
     device: where to train; None is whichever torch offers. The fitted classifier lives on the CPU.
     verbose: show training's progress; None does so once it has taken a while.
 
-    Fitting sets `classes_`, `preparation_`, `image_shape_`, `features_`, `network_` (a `KAN`), `temperature_` and
-    `seed_`.
+    Fitting sets `classes_`, `preparation_`, `image_shape_`, `features_`, `mirrors_`, `convolutions_`, `network_` (a
+    `KAN`), `temperature_` and `seed_`.
     """
 
     def __init__(
@@ -74,7 +77,7 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
         *,
         hidden: Sequence[int] = (64,),
         epochs: int | None = None,
-        augment: Augment | None = AUGMENT,
+        augment: Augment | Literal["auto"] | None = "auto",
         balanced: bool = True,
         size: Size | None = None,
         framing: str | None = None,
@@ -97,7 +100,7 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
     def set_params(self, **params: Any) -> Self:
         """As in scikit-learn; `features__cells` and the like also reach into the default features."""
         if params.get("features", self.features) is None and any(name.startswith("features__") for name in params):
-            params["features"] = SplinePool()
+            params["features"] = open_pool()
         return super().set_params(**params)
 
     @property
@@ -117,27 +120,30 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
         classes, targets = np.unique(labels, return_inverse=True)
         if len(present := np.unique(labels[weights > 0])) < 2:
             raise ValueError(f"Expected at least two classes, not one class or none; received {present.tolist()}.")
-        own_size = np.shape(sources)[1:3] if is_stack(sources) else default_size
+        own_size = np.shape(sources)[1:3] if is_stack(sources) else partial(default_size, self._features)
         images, preparation = prepare(sources, own_size if self.size is None else self.size, self.framing)
         random = check_random_state(self.random_state)
         seed = int(self.random_state if isinstance(self.random_state, Integral) else random.randint(2**31 - 1))
         features = self._fit_features(images, targets, weights)
-        network = self._fit_network(features, images, targets, weights, seed)
+        mirrors = harmless_mirrors(features, images, targets, weights, known_groups) if self.augment == "auto" else ()
+        model = self._fit_model(features, mirrors, images, targets, weights, seed)
 
         def logits_without(held: np.ndarray) -> Tensor:
             # The library's features never see the labels, so they need no second fit. A user's own might.
             rest = weights * ~held
             blind = features if type(features) in KINDS.values() else self._fit_features(images, targets, rest)
-            twin = self._fit_network(blind, images, targets, rest, seed)
+            twin = self._fit_model(blind, mirrors, images, targets, rest, seed)
             chunks = np.array_split(np.flatnonzero(held), held.sum() // _chunk_size(preparation) + 1)
-            return torch.cat([predict_logits(twin, _inputs(blind, images[chunk])) for chunk in chunks if len(chunk)])
+            return torch.cat([predict_logits(twin, flat_features(blind, images[rows])) for rows in chunks if len(rows)])
 
         temperature = 1.0
         if self.calibrate:
             together = find_copies(sources, known_groups).groups
             temperature = fit_temperature(logits_without, targets, weights, together, seed)
         self.classes_, self.preparation_, self.seed_ = classes, preparation, seed
-        self.features_, self.network_, self.temperature_ = features, network, temperature
+        self.features_, self.mirrors_, self.temperature_ = features, mirrors, temperature
+        self.convolutions_, self.network_ = model
+        self._steps = default_training(features, preparation.shape).convolutions
         return self
 
     def predict(self, X: Images) -> np.ndarray:
@@ -161,6 +167,11 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
                 raise ValueError(message)
             warnings.warn(f"{message} Their images count as mistakes.", stacklevel=2)
         return float(accuracy_score(labels, predicted, sample_weight=sample_weight))
+
+    def prepare(self, X: Images) -> np.ndarray:
+        """The images as the features see them: uint8 (N, *image_shape_)."""
+        batches = [images for images, _ in self._batches(self._sources(X))]
+        return np.concatenate([np.empty((0, *self.image_shape_), np.uint8), *batches])
 
     def explain(self, X: Images, target: Any = None) -> np.ndarray | list[np.ndarray]:
         """Each pixel's part in the log-odds of the class `target`, by default the predicted one.
@@ -204,12 +215,15 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
         header = {
             "settings": described,
             "network": {"widths": describe(self.network_.widths, KINDS), "spline_order": first.spline_order},
+            "convolutions": self._steps,
+            "mirrors": self.mirrors_,
             "classes": describe(self.classes_, KINDS),
             "label_type": self.classes_.dtype.str,
             "preparation": asdict(self.preparation_),
             "temperature": self.temperature_,
         }
-        arrays = {f"network.{name}": value.cpu().numpy() for name, value in self.network_.state_dict().items()}
+        modules = nn.ModuleDict({"convolutions": self.convolutions_, "network": self.network_})
+        arrays = {name: value.cpu().numpy() for name, value in modules.state_dict().items()}
         arrays |= {f"features.{name}": value for name, value in vars(self.features_).items() if name.endswith("_")}
         write_model(Path(path).expanduser(), header, arrays)
 
@@ -217,7 +231,7 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """The classifier that `save` wrote, ready to predict."""
         header, arrays = read_model(Path(path).expanduser())
-        parts: dict[str, dict[str, np.ndarray]] = {"features": {}, "network": {}}
+        parts: dict[str, dict[str, np.ndarray]] = {"features": {}, "convolutions": {}, "network": {}}
         try:
             check_sizes(header, arrays)
             for key, array in arrays.items():
@@ -229,10 +243,13 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
             self.temperature_, self.seed_ = float(header["temperature"]), header["settings"]["random_state"]
             self.features_ = clone(self.features)
             vars(self.features_).update(parts["features"])
+            self.mirrors_, self._steps = tuple(header["mirrors"]), rebuild(header["convolutions"], {})
             with seeded(0):  # building draws random weights, which must not cost the caller's generator anything
+                self.convolutions_ = _convolutions(self.features_, self._steps).eval()
                 self.network_ = KAN(**header["network"], dtype=torch.float32).eval()
             # The saved state carries each layer's grid and its size.
-            self.network_.load_state_dict({name: torch.tensor(array) for name, array in parts["network"].items()})
+            for part, module in {"convolutions": self.convolutions_, "network": self.network_}.items():
+                module.load_state_dict({name: torch.tensor(array) for name, array in parts[part].items()})
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise ValueError(f"{path} holds a model that this pfs_lib cannot build: {error!r}.") from error
         return self
@@ -243,11 +260,19 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.three_d_array = tags.input_tags.string = True
         return tags
 
+    @property
+    def _features(self) -> BaseEstimator:
+        return open_pool() if self.features is None else self.features
+
+    @property
+    def _model(self) -> nn.Module:
+        return nn.Sequential(self.convolutions_, self.network_).eval()
+
     def _check_settings(self) -> None:
         if self.features is not None and not hasattr(self.features, "transform"):
             raise ValueError(f"Expected features such as SplinePool(), or None; received {self.features!r}.")
-        if not (self.augment is None or callable(self.augment)):
-            raise ValueError(f"Expected augment to be an Augment or None; received {self.augment!r}.")
+        if not (self.augment in (None, "auto") or callable(self.augment)):
+            raise ValueError(f"Expected augment to be 'auto', an Augment or None; received {self.augment!r}.")
         if np.ndim(self.hidden) != 1:
             raise ValueError(f"Expected hidden to be a tuple of widths, such as (64,); received {self.hidden!r}.")
         for width in self.hidden:
@@ -259,20 +284,36 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
 
     def _fit_features(self, images: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> BaseEstimator:
         used = slice(None) if weights.all() else weights > 0
-        return spelled_out(SplinePool() if self.features is None else self.features).fit(images[used], targets[used])
+        return spelled_out(self._features, images.shape[1:]).fit(images[used], targets[used])
 
-    def _fit_network(
-        self, features: BaseEstimator, images: np.ndarray, targets: np.ndarray, weights: np.ndarray, seed: int
-    ) -> KAN:
-        inputs = FunctionTransformer(partial(_inputs, features))
-        recipe = default_recipe(int(np.count_nonzero(weights)), self.epochs, self.augment, self.balanced)
-        widths = [inputs.transform(images[:1]).shape[1], *self.hidden, int(targets.max()) + 1]
+    def _fit_model(
+        self,
+        features: BaseEstimator,
+        mirrors: tuple[int, ...],
+        images: np.ndarray,
+        targets: np.ndarray,
+        weights: np.ndarray,
+        seed: int,
+    ) -> nn.Sequential:
+        """The convolutions, which may be none, and the KAN that reads them."""
+        inputs, training = (
+            FunctionTransformer(partial(flat_features, features)),
+            default_training(features, images.shape[1:]),
+        )
+        recipe = training.recipe(int(np.count_nonzero(weights)))
+        augment = training.augment if isinstance(self.augment, str) else self.augment
+        recipe = replace(
+            recipe, epochs=self.epochs or recipe.epochs, balanced=self.balanced, augment=augment, mirrors=mirrors
+        )
         with seeded(seed):
-            network = KAN(widths, dtype=torch.float32)
-        trained = nn.Sequential(nn.Dropout(DROPOUT), network)
+            convolutions = _convolutions(features, training.convolutions).eval()
+            n_inputs = convolutions(torch.from_numpy(inputs.transform(images[:1]))).shape[1]
+            network = KAN([n_inputs, *self.hidden, int(targets.max()) + 1], **training.splines, dtype=torch.float32)
+        model = nn.Sequential(convolutions, network)
+        trained = nn.Sequential(nn.Dropout(training.dropout), model)
         uneven = None if (weights == 1).all() else weights
         fit(trained, inputs, images, targets, recipe, seed, self.device, progress=self.verbose, weights=uneven)
-        return network.cpu()
+        return model.cpu()
 
     def _sources(self, images: Images) -> Sources:
         check_is_fitted(self)
@@ -284,7 +325,7 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
         return self.preparation_.batches(sources, _chunk_size(self.preparation_))
 
     def _probabilities(self, images: np.ndarray) -> np.ndarray:
-        logits = predict_logits(self.network_, _inputs(self.features_, images)).double()
+        logits = predict_logits(self._model, flat_features(self.features_, images)).double()
         return (logits / self.temperature_).softmax(1).numpy()
 
     def _explanations(self, sources: Sources, target: Any) -> Iterator[tuple[np.ndarray, Size, np.ndarray]]:
@@ -295,7 +336,7 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
         for images, shapes in self._batches(sources):
             probabilities = self._probabilities(images)
             targets = probabilities.argmax(1) if target is None else np.full(len(images), classes.index(target))
-            maps = explain_pixels(self.network_, self.features_, images, targets, self.temperature_)
+            maps = explain_pixels(self._model, self.features_, images, targets, self.temperature_)
             yield from zip(maps, shapes, probabilities, strict=True)
 
     def _title(self, source: Any, number: int, label: Any, probabilities: np.ndarray) -> str:
@@ -325,6 +366,7 @@ def _check_labels(labels: ArrayLike, n_images: int) -> np.ndarray:
     return flat
 
 
-def _inputs(features: BaseEstimator, images: np.ndarray) -> np.ndarray:
-    """Flat float32, whatever the transformer gives."""
-    return torch.as_tensor(features.transform(images), dtype=torch.float32).flatten(1).numpy()
+def _convolutions(pool: SplinePool, steps: tuple[Step, ...]) -> nn.Sequential:
+    if not steps:
+        return nn.Sequential()
+    return PooledHead(pool.cells, steps).convolutions(pool.cells**2 * len(pool.mean_)).float()

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from pfs_lib.pixels.pixel_list import PixelList
 from pfs_lib.pixels.spline_pool import SplinePool
 
 STEPS = 16
+PATCH_SPREAD = 1.5  # in pixels: the spread of a patch of five
 
 
 def explain_pixels(
@@ -25,6 +27,8 @@ def explain_pixels(
     weights = _integrated_gradients(
         lambda inputs: network(inputs) / temperature, blank, features.transform(images), targets
     )
+    if isinstance(features, SplinePool) and features.levels > 1:
+        return _spread_over_patches(features.attribute(images, weights))
     if isinstance(features, SplinePool):
         return _credit_the_ink(features.attribute(images, weights), images, features.masks(images))
     maps = np.zeros(images.shape[:3], np.float32)
@@ -50,6 +54,11 @@ def _integrated_gradients(
 def _score(logits: Tensor, chosen: Tensor) -> Tensor:
     """The log-odds of the chosen classes, which unlike their probabilities never level off."""
     return logits.gather(1, chosen)[:, 0] - logits.scatter(1, chosen, -torch.inf).logsumexp(1)
+
+
+def _spread_over_patches(maps: np.ndarray) -> np.ndarray:
+    """Key pixels are sparse in a large image, and each speaks for the patch that it reads. Sums are kept."""
+    return np.stack([cv2.GaussianBlur(each, (0, 0), PATCH_SPREAD, borderType=cv2.BORDER_REFLECT) for each in maps])
 
 
 def _credit_the_ink(maps: np.ndarray, images: np.ndarray, masks: np.ndarray) -> np.ndarray:

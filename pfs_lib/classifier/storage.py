@@ -54,11 +54,15 @@ def check_sizes(header: dict[str, Any], arrays: Arrays) -> None:
     """Refuse a header that declares more than its file holds, before anything is built from it."""
     widths, features = header["network"]["widths"], header["settings"]["features"]["settings"]
     n_edges = sum(inputs * outputs for inputs, outputs in pairwise(widths))
+    channels = arrays["features.mean_"].size if header["convolutions"] else 0
+    for _, outputs, side in (step for step in header["convolutions"] if step[0] == "conv"):
+        n_edges, channels = n_edges + abs(channels * outputs) * side**2, outputs
     is_list = header["settings"]["features"]["kind"] == "PixelList"
+    pooled = 16 if header["convolutions"] else 1  # more cells than this never become one input
     if (
         min(widths) < 1
         or n_edges * (header["network"]["spline_order"] + 1) > sum(array.size for array in arrays.values())
-        or (features["n_pixels"] if is_list else features.get("cells", 1) ** 2) > widths[0]
+        or (features["n_pixels"] if is_list else features.get("cells", 1) ** 2) > widths[0] * pooled
         or math.prod(header["preparation"]["size"]) > MAX_PIXELS
         or np.dtype(header["label_type"]).itemsize > MAX_LABEL_BYTES
     ):
@@ -70,7 +74,7 @@ def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
     shape = header.pop("image_shape")
     header["settings"] |= {"size": None, "framing": "stretch", "calibrate": False}
     preparation = {"size": shape[:2], "colour": len(shape) == 3, "framing": "stretch"}
-    return header | {"preparation": preparation, "temperature": 1.0}
+    return header | {"preparation": preparation, "temperature": 1.0, "convolutions": [], "mirrors": []}
 
 
 def _digest(header: str, arrays: Arrays) -> str:

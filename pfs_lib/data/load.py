@@ -10,6 +10,7 @@ from pfs_lib.data.dataset import Dataset, split_dataset
 from pfs_lib.data.npz import npz_dataset
 from pfs_lib.data.official import SOURCES, cached_npz
 from pfs_lib.data.own import Groups, Place, check_labelled, group_images, list_images, split_rows
+from pfs_lib.data.photographs import PHOTOGRAPHS, locate
 from pfs_lib.data.preparation import Size, check_size, prepare
 from pfs_lib.data.samples import colour_sample, mnist_sample
 from pfs_lib.data.tables import TABLE_SUFFIXES
@@ -28,16 +29,16 @@ def load_dataset(
 ) -> Dataset:
     """Load an image folder, a CSV of files, an .npz file, or a dataset by name.
 
-    The names are mnist, fashion_mnist, cifar10 and cifar100_10, downloaded on first use, and the embedded
-    mnist_sample and colour_sample. Images are stretched to `size`, (height, width); by default files become 32×32 and
-    all others keep their size. Files are chosen and split as by `split_images`.
+    The names are mnist, fashion_mnist, cifar10, cifar100_10 and the folders tf_flowers and elpv, downloaded on first
+    use, and the embedded mnist_sample and colour_sample. Images are stretched to `size`, (height, width); by default
+    files become 32×32 and all others keep their size. Files are chosen and split as by `split_images`.
     """
     if size is not None:
         check_size(size)
-    path = Path(name_or_path).expanduser()
+    path = locate(name_or_path)
     is_named = name_or_path in SAMPLES or name_or_path in SOURCES
     if not is_named and not (name_or_path and path.exists()):
-        names = ", ".join([*SOURCES, *SAMPLES])
+        names = ", ".join([*SOURCES, *PHOTOGRAPHS, *SAMPLES])
         raise FileNotFoundError(f"'{name_or_path}' is not a folder, a file or a dataset's name ({names}).")
     if not is_named and (path.is_dir() or path.suffix.lower() in TABLE_SUFFIXES):
         return _from_files(path, FOLDER_SIZE if size is None else size, pattern, groups, copies)

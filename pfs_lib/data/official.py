@@ -24,9 +24,13 @@ CIFAR100_10 = ("dolphin", "sunflower", "bottle", "orange", "table", "butterfly",
 
 
 @dataclass(frozen=True)
-class Source:
+class Download:
     mirrors: tuple[str, ...]
     checksums: dict[str, str]  # by file name
+
+
+@dataclass(frozen=True)
+class Source(Download):
     decode: Callable[[list[Path], tuple[str, ...]], list[np.ndarray]]  # files, class names -> the REQUIRED arrays
     class_names: tuple[str, ...]
 
@@ -130,13 +134,13 @@ def cached_npz(name: str) -> Path:
             ) from error
         # MNIST and Fashion-MNIST use the same four file names, so each has a folder of its own.
         folder = target.parent / name if len(source.checksums) > 1 else target.parent
-        decoded = source.decode([_fetch(source, file, folder) for file in source.checksums], source.class_names)
+        decoded = source.decode([fetch(source, file, folder) for file in source.checksums], source.class_names)
         arrays: dict[str, Any] = dict(zip(REQUIRED, decoded, strict=True))
         np.savez(unfinished, class_names=source.class_names, **arrays)
     return target
 
 
-def _fetch(source: Source, file: str, folder: Path) -> Path:
+def fetch(source: Download, file: str, folder: Path) -> Path:
     """The verified file, from the data folder, its subfolder or a mirror. pooch discards a download that fails."""
     loose, (algorithm, checksum) = data_dir() / file, source.checksums[file].split(":")
     if loose.is_file() and pooch.file_hash(str(loose), algorithm) == checksum:

@@ -15,6 +15,7 @@ from pfs_lib.data.copies import Copies, find_copies
 from pfs_lib.data.dataset import check_classes, check_images, grouped_split, stratified_order
 from pfs_lib.data.decode import Sources
 from pfs_lib.data.folders import list_folder
+from pfs_lib.data.photographs import locate
 from pfs_lib.data.tables import TABLE_SUFFIXES, list_table
 
 TEST_SHARE = 1 / 5
@@ -68,7 +69,7 @@ def split_images(
 
 def list_images(source: Place, pattern: str | None = None, label: str | int | None = None) -> pd.DataFrame:
     """The columns path, label, split and perhaps group. No image is opened."""
-    path = Path(source).expanduser()
+    path = locate(source)
     if not source or not path.exists():
         raise FileNotFoundError(f"There is no folder or CSV file '{source}'.")
     return list_folder(path, pattern) if path.is_dir() else list_table(path, pattern, label)

@@ -58,7 +58,11 @@ class PooledHead:
             raise ValueError(f"expected n_features from a SplinePool of {cells} cells; got {n_features}")
         return _widest(partial(self._build, n_features, n_classes), self.parameters)
 
-    def _build(self, n_features: int, n_classes: int, width: float) -> nn.Module:
+    def convolutions(self, n_features: int) -> nn.Sequential:
+        """The body alone, from flat features to flat outputs."""
+        return self._build(n_features, 1, 1.0)[: -1 - (2 if self.kan else 3) * len(self.hidden)]
+
+    def _build(self, n_features: int, n_classes: int, width: float) -> Any:
         convolution: Any = partial(KANConv2d, **SPLINES) if self.kan else partial(nn.Conv2d, bias=False)
         full: Any = partial(KANLinear, **SPLINES) if self.kan else nn.Linear
         activation = [] if self.kan else [nn.ReLU()]

@@ -1,12 +1,28 @@
 """Random changes to training images, made before their key pixels are chosen."""
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import cv2
 import numpy as np
 
 from pfs_lib.data.dataset import check_images
 from pfs_lib.pixels.base import check_number
+
+
+def mirrorings(axes: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """Every choice of these axes, starting with none."""
+    return [chosen for count in range(len(axes) + 1) for chosen in combinations(axes, count)]
+
+
+def mirrored(images: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """Upside down for axis 0, and left to right for axis 1. A copy of `np.flip` is many times slower in colour."""
+    if not axes:
+        return images
+    code, flipped = {(0,): 0, (1,): 1, (0, 1): -1}[tuple(sorted(axes))], np.empty(images.shape, images.dtype)
+    for image, out in zip(images, flipped, strict=True):
+        cv2.flip(image, code, out)
+    return flipped
 
 
 @dataclass(frozen=True)

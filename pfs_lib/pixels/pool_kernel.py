@@ -6,6 +6,7 @@ import numpy as np
 from numba import float32, njit, prange, uint64
 
 REACH = 3  # how far from a key pixel any field reads, smoothing included
+SPARSE = 8  # reading a pixel out of order costs about as much as reading this many in a row
 _compile = njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
 
 
@@ -24,23 +25,36 @@ class Plan(NamedTuple):
 
 
 @_compile
+def key_places(mask: np.ndarray) -> np.ndarray:
+    """`np.flatnonzero`, which passes over eight pixels at once where none is a key pixel."""
+    flat, places, count = mask.ravel(), np.empty(mask.size + 1, np.uint32), uint64(0)
+    words = flat[: len(flat) // 8 * 8].view(np.uint64)
+    for word in range(len(words) + 1):
+        if word == len(words) or words[word]:
+            for i in range(uint64(8 * word), uint64(min(8 * word + 8, len(flat)))):
+                places[count] = i
+                count += uint64(flat[i] != 0)
+    return places[:count]
+
+
+@_compile
 def _fill_planes(image: np.ndarray, mix: np.ndarray, planes: np.ndarray, scratch: np.ndarray) -> None:
     """Mix the colours into planes with a repeated border, and smooth a copy of each by [1, 2, 1] both ways."""
     height, width, colours = image.shape
-    stride, one, two = width + 2 * REACH, uint64(1), uint64(2)
+    values, stride, one, two = image.ravel(), width + 2 * REACH, uint64(1), uint64(2)
     for p in range(len(mix)):
         plane, smooth, constant = planes[p], planes[len(mix) + p], mix[p, colours]
         for y in range(height + 2 * REACH):
             source, start = uint64(min(max(y - REACH, 0), height - 1)), uint64(y * stride + REACH)
+            row = values[source * uint64(width * colours) :]  # flat, so that the compiler knows the step
             if colours == 1:
                 for x in range(uint64(width)):
-                    plane[start + x] = image[source, x, 0] + constant
+                    plane[start + x] = row[x] + constant
             else:
                 r, g, b = mix[p, 0], mix[p, 1], mix[p, 2]
                 for x in range(uint64(width)):
-                    plane[start + x] = (
-                        r * image[source, x, 0] + g * image[source, x, 1] + b * image[source, x, 2] + constant
-                    )
+                    at = uint64(3) * x
+                    plane[start + x] = r * row[at] + g * row[at + one] + b * row[at + two] + constant
             for x in range(REACH):
                 plane[y * stride + x] = plane[start]
                 plane[y * stride + REACH + width + x] = plane[y * stride + REACH + width - 1]
@@ -49,6 +63,25 @@ def _fill_planes(image: np.ndarray, mix: np.ndarray, planes: np.ndarray, scratch
         down = uint64(stride)
         for i in range(uint64(len(plane) - 2 * stride)):
             smooth[i + down] = (scratch[i] + float32(2) * scratch[i + down] + scratch[i + two * down]) / float32(16)
+
+
+@_compile
+def _filter(planes: np.ndarray, plan: Plan, number: int, at: np.ndarray, whole: np.ndarray, out: np.ndarray) -> None:
+    """One filter's values at the places `at`. Where those are many, filtering the `whole` image is faster."""
+    is_sparse = len(at) * SPARSE < len(whole)
+    sums = out if is_sparse else whole
+    sums[:] = 0
+    for tap in range(plan.tap_starts[number], plan.tap_starts[number + 1]):
+        source, weight = planes[plan.tap_offsets[tap] :], plan.tap_weights[tap]
+        if is_sparse:
+            for j in range(len(at)):
+                sums[j] += weight * source[at[j]]
+        else:
+            for j in range(len(whole)):
+                sums[j] += weight * source[j]
+    if not is_sparse:
+        for j in range(len(at)):
+            out[j] = whole[at[j]]
 
 
 @_compile
@@ -101,12 +134,10 @@ def _pool_part(
     ys, xs, at, slots, low_bin = np.empty((5, height * width), np.uint32)
     for i in range(n * part // parts, n * (part + 1) // parts):
         _fill_planes(images[i], plan.mix, planes, scratch)
-        count = 0
-        for y in range(height):
-            for x in range(width):
-                ys[uint64(count)], xs[uint64(count)] = y, x
-                count += masks[i, y, x] != 0
+        places = key_places(masks[i])
+        count = len(places)
         for j in range(count):
+            ys[j], xs[j] = divmod(places[j], np.uint32(width))
             at[j], slots[j] = ys[j] * stride + xs[j], (plan.row_cells[ys[j]] * width + xs[j]) * channels
         flat_columns[:] = 0
         if backward:
@@ -114,13 +145,7 @@ def _pool_part(
         first = uint64(0)
         for field, bins in enumerate(plan.bins):
             for component in range(2):
-                filtered[:] = 0
-                for tap in range(plan.tap_starts[2 * field + component], plan.tap_starts[2 * field + component + 1]):
-                    source, weight = flat_planes[plan.tap_offsets[tap] :], plan.tap_weights[tap]
-                    for j in range(len(filtered)):
-                        filtered[j] += weight * source[j]
-                for j in range(count):
-                    votes[component, j] = filtered[at[j]]
+                _filter(flat_planes, plan, 2 * field + component, at[:count], filtered, votes[component, :count])
             _split_votes(votes[0, :count], votes[1, :count], bins, low_bin)
             for j in range(count):
                 low, high, y = votes[0, j], votes[1, j], ys[j]

@@ -1,58 +1,27 @@
 """Order-free features from key pixels: a relative of histograms of oriented gradients (Dalal and Triggs, 2005)."""
 
 from collections.abc import Iterator, Mapping
-from numbers import Integral
-from typing import Self
+from typing import NamedTuple, Self
 
+import cv2
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from pfs_lib.data.dataset import check_images
+from pfs_lib.pixels import textures
 from pfs_lib.pixels.base import Selector, check_number, select
 from pfs_lib.pixels.controls import OrAllPixels
 from pfs_lib.pixels.edges import EdgeFuseTrim
 from pfs_lib.pixels.encoding import with_channels
-from pfs_lib.pixels.pool_kernel import REACH, Plan, pool_votes
+from pfs_lib.pixels.fields import make_plan
+from pfs_lib.pixels.pool_kernel import Plan, pool_votes
 from pfs_lib.threads import launch
 
-Taps = list[tuple[str, int, int, float]]  # a filter: (plane, rows down, columns right, weight)
-
-# Weights on R, G and B, then a constant. All are exact in binary, so that a flat or grey area gives exactly zero.
-PLANES = {"Y": (77 / 256, 150 / 256, 29 / 256, -127.5), "U": (1, -1, 0, 0), "V": (0.5, 0.5, -1, 0)}
-FIT_IMAGES = 4096  # enough for one mean and one spread a channel
+FIT_IMAGES, FIT_LARGE_IMAGES = 4096, 512  # enough for one mean and one spread a channel
+FILTER_IMAGES = 256  # whose patches the texture filters are learned from
 CHUNK_PIXELS = 1 << 20
 
-
-def _gradient(plane: str, step: int) -> tuple[Taps, Taps]:
-    return [(plane, 0, step, 1), (plane, 0, -step, -1)], [(plane, step, 0, 1), (plane, -step, 0, -1)]
-
-
-def _bend(plane: str, step: int) -> tuple[Taps, Taps]:
-    """(Ixx − Iyy, 2 Ixy), which turns twice as fast as the line that it lies on."""
-    straight: Taps = [(plane, 0, step, 1), (plane, 0, -step, 1), (plane, step, 0, -1), (plane, -step, 0, -1)]
-    return straight, [(plane, y * step, x * step, y * x / 2) for y in (-1, 1) for x in (-1, 1)]
-
-
-def _peak(plane: str, step: int, gain: float = 1) -> Taps:
-    """The negated Laplacian."""
-    return [(plane, 0, 0, 4 * gain)] + [(plane, y, x, -gain) for y, x in ((0, step), (0, -step), (step, 0), (-step, 0))]
-
-
-# A field gives every pixel a vector, from two fixed filters. Lower case names a plane's smoothed copy.
-GREY_FIELDS: dict[str, tuple[Taps, Taps]] = {
-    "edge": _gradient("Y", 1),
-    "wide_edge": _gradient("y", 2),
-    "line": _bend("Y", 1),
-    "wide_line": _bend("y", 2),
-    "spot": (_peak("Y", 1), _peak("y", 2)),
-    "shade": ([("Y", 0, 0, 1)], _peak("y", 2, gain=0.5)),
-}
-FIELDS: dict[str, tuple[Taps, Taps]] = GREY_FIELDS | {
-    "red_green_edge": _gradient("u", 1),
-    "yellow_blue_edge": _gradient("v", 1),
-    "hue": ([("U", 0, 0, 1)], [("V", 0, 0, 1)]),
-}
 # The library's one default for images, chosen on validation splits: edges by rank, for faint images; no border, for
 # subjects off the centre; shade and hue beside the shape.
 DEFAULT_SELECTOR = OrAllPixels(EdgeFuseTrim(share=0.4, border=0))
@@ -67,28 +36,26 @@ DEFAULT_DIRECTIONS = {
 }
 
 
-def cell_weights(size: int, cells: int) -> np.ndarray:
-    """(size, cells): the quadratic B-spline centred on each cell, at the centre of each pixel."""
-    distance = np.abs((np.arange(size)[:, None] + 0.5) * cells / size - (np.arange(cells) + 0.5))
-    return np.where(distance < 0.5, 0.75 - distance**2, np.maximum(1.5 - distance, 0) ** 2 / 2)
+class Level(NamedTuple):
+    """A few images at one size of the pyramid."""
 
-
-def _three_cells(size: int, cells: int) -> tuple[np.ndarray, np.ndarray]:
-    """`cell_weights` without its zeros, over the width of a cell, so that sums do not grow with the image."""
-    weights = cell_weights(size, cells) * cells / size
-    first = np.clip(weights.argmax(axis=1) - 1, 0, cells - 3)
-    return first, np.take_along_axis(weights, first[:, None] + np.arange(3), axis=1).astype(np.float32)
+    images: np.ndarray  # (n, H, W, C)
+    masks: np.ndarray  # (n, H, W)
+    plan: Plan
 
 
 class SplinePool(TransformerMixin, BaseEstimator):
     """Pool the key pixels onto a `cells` × `cells` grid: images -> float32 (N, cells * cells * channels).
 
-    In each field (see `FIELDS`) a key pixel votes with its vector's length. Quadratic B-splines in x and y share the
-    vote among cells, and a periodic linear one shares it among directions. `directions` maps each field in use to its
-    number of directions, which are its channels; grey images skip the colour fields. A field reads up to three pixels
-    around a key pixel. `selector=None` takes each image's strongest edges by rank, so faint images work too.
+    In each field (see `fields.py`) a key pixel votes with its vector's length. Quadratic B-splines in x and y share
+    the vote among cells, and a periodic linear one shares it among directions. `directions` maps each field in use to
+    its number of directions, which are its channels; grey images skip the colour fields. A field reads up to three
+    pixels around a key pixel. `selector=None` takes each image's strongest edges by rank, so faint images work too.
 
-    Fitting finds one mean and one spread for each channel, to bring the features into a KAN's grid.
+    With more `levels`, the image is halved again and again, and each size adds its own key pixels and channels.
+    `filters` is the number of texture filters learned for each level. Each adds six features after the grid's.
+
+    Fitting learns those filters, and one mean and one spread for each channel, to bring the features into a KAN's grid.
     """
 
     def __init__(
@@ -96,118 +63,184 @@ class SplinePool(TransformerMixin, BaseEstimator):
         selector: Selector | None = None,
         cells: int = 6,
         directions: Mapping[str, int] | None = None,
+        levels: int = 1,
+        filters: int = 0,
     ) -> None:
         self.selector = selector
         self.cells = cells
         self.directions = directions
+        self.levels = levels
+        self.filters = filters
 
     def fit(self, images: np.ndarray, y: object = None) -> Self:
         images = with_channels(images)
         if not len(images):
             raise ValueError("Expected at least one image to fit on; received none.")
-        chosen = np.random.default_rng(0).permutation(len(images))[:FIT_IMAGES]
-        bins = self._plan(images).bins
-        parts = np.array_split(chosen, min(len(chosen), 16))  # large images are never all copied at once
-        roots = np.concatenate([_compress(self.histograms(images[part]), bins) for part in parts])
-        spread = roots.std(axis=(0, 1, 2), dtype=np.float64)
-        self.mean_ = roots.mean(axis=(0, 1, 2), dtype=np.float64).astype(np.float32)
-        # The floor keeps a channel that was all but empty here from swamping the others later.
-        self.scale_ = 3 * np.maximum(spread, spread.max() / 20 or 1).astype(np.float32)
+        plans = self._plans(images)
+        chosen = np.random.default_rng(0).permutation(len(images))[
+            : FIT_LARGE_IMAGES if self.levels > 1 else FIT_IMAGES
+        ]
+        if self.filters:
+            levels = self._pyramid(images[chosen[:FILTER_IMAGES]], plans)
+            self.filters_ = np.stack([textures.learn_filters(each.images, each.masks, self.filters) for each in levels])
+        step = _chunk_size(images)  # large images are never all copied at once
+        pyramids = (self._pyramid(images[chosen[start : start + step]], plans) for start in range(0, len(chosen), step))
+        grids, sums = map(np.concatenate, zip(*map(self._roots, pyramids), strict=True))
+        self.mean_, self.scale_ = _mean_and_scale(grids, axis=(0, 1, 2))
+        if self.filters:
+            self.texture_mean_, self.texture_scale_ = _mean_and_scale(sums, axis=(0,))
+            self.texture_scale_ /= textures.EMPHASIS
+            self.scale_ /= textures.EMPHASIS[0, 0]
         return self
 
     def transform(self, images: np.ndarray) -> np.ndarray:
-        images, plan = self._check_fitted(images)
-        grids = np.zeros((len(images), self.cells, self.cells, len(self.mean_)), np.float32)
-        for rows, chunk, masks in self._chunks(images):
-            roots = _compress(_vote(chunk, masks, plan, grids[rows]), plan.bins)
-            roots -= self.mean_
-            roots /= self.scale_
-        return grids.reshape(len(images), self.cells**2 * len(self.mean_))
+        images, plans = self._check_fitted(images)
+        features = np.empty((len(images), self._n_features()), np.float32)
+        for rows, levels in self._chunks(images, plans):
+            grids, sums = self._roots(levels)
+            on_grid, of_textures = self._parts(features[rows])
+            np.divide(grids - self.mean_, self.scale_, out=on_grid)
+            if self.filters:
+                np.divide(sums - self.texture_mean_, self.texture_scale_, out=of_textures)
+        return features
 
     def masks(self, images: np.ndarray) -> np.ndarray:
-        """The key pixels: bool (N, H, W)."""
+        """The key pixels of the images at the size that they have: bool (N, H, W)."""
         return select(DEFAULT_SELECTOR if self.selector is None else self.selector, check_images(images))
+
+    def pyramid(self, images: np.ndarray) -> list[Level]:
+        """The images and their key pixels at each level, largest first."""
+        images = with_channels(images)
+        return self._pyramid(images, self._plans(images))
 
     def histograms(self, images: np.ndarray) -> np.ndarray:
         """The summed votes, before any scaling: (N, cells, cells, channels). Needs no fitting."""
         images = with_channels(images)
-        plan = self._plan(images)
-        grids = np.zeros((len(images), self.cells, self.cells, plan.bins.sum()), np.float32)
-        for rows, chunk, masks in self._chunks(images):
-            _vote(chunk, masks, plan, grids[rows])
+        plans = self._plans(images)
+        grids = np.empty((len(images), self.cells, self.cells, _count_channels(plans)), np.float32)
+        for rows, levels in self._chunks(images, plans):
+            grids[rows] = np.concatenate([self._histograms(level) for level in levels], axis=3)
         return grids
 
     def attribute(self, images: np.ndarray, feature_weights: np.ndarray) -> np.ndarray:
         """Share each feature's weight among the key pixels, in proportion to their votes for it: (N, H, W).
 
-        `feature_weights` has the shape of `transform(images)`. A feature that got no vote passes nothing on.
+        `feature_weights` has the shape of `transform(images)`. A feature that got no vote passes nothing on. A key
+        pixel of a smaller level shares its part evenly among the pixels that it covers.
         """
-        images, plan = self._check_fitted(images)
-        shape = (len(images), self.cells**2 * len(self.mean_))
-        weights = np.asarray(feature_weights, np.float32)
+        images, plans = self._check_fitted(images)
+        weights, shape = np.asarray(feature_weights, np.float32), (len(images), self._n_features())
         if weights.shape != shape:
             raise ValueError(f"Expected feature weights of shape {shape}; received {weights.shape}.")
         maps = np.zeros(images.shape[:3], np.float32)
-        for rows, chunk, masks in self._chunks(images):
-            sums = _vote(
-                chunk, masks, plan, np.zeros((len(chunk), self.cells, self.cells, len(self.mean_)), np.float32)
-            )
-            per_vote = np.divide(weights[rows].reshape(sums.shape), sums, out=np.zeros_like(sums), where=sums > 0)
-            _vote(chunk, masks, plan, per_vote, maps[rows])
+        for rows, levels in self._chunks(images, plans):
+            on_grid, of_textures = self._parts(weights[rows])
+            for number, (level, part) in enumerate(zip(levels, np.split(on_grid, self.levels, axis=3), strict=True)):
+                credit = np.zeros(level.masks.shape, np.float32)
+                _vote(level, _per_vote(part, self._histograms(level)), credit)
+                if self.filters:
+                    patches = level.images, level.masks, self.filters_[number]
+                    gains = _per_vote(of_textures[:, number], textures.texture_sums(*patches))
+                    credit += textures.share_out(*patches, gains)
+                enlarged = credit.repeat(2**number, axis=1).repeat(2**number, axis=2)
+                maps[rows, : enlarged.shape[1], : enlarged.shape[2]] += enlarged / 4**number
         return maps
 
-    def _chunks(self, images: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        step = max(CHUNK_PIXELS // (images.shape[1] * images.shape[2]), 2)
-        for start in range(0, len(images), step):
-            rows = slice(start, start + step)
-            chunk = images[rows].copy()  # contiguous and writable: numba compiles anew for any other kind of array
-            yield rows, chunk, self.masks(chunk[..., 0] if chunk.shape[3] == 1 else chunk).copy()
+    def _histograms(self, level: Level) -> np.ndarray:
+        grids = np.zeros((len(level.images), self.cells, self.cells, level.plan.bins.sum()), np.float32)
+        _vote(level, grids, np.empty((0, 0, 0), np.float32))
+        return grids
 
-    def _check_fitted(self, images: np.ndarray) -> tuple[np.ndarray, Plan]:
+    def _roots(self, levels: list[Level]) -> tuple[np.ndarray, np.ndarray]:
+        """The features before they are standardised, in the shapes of `_parts`."""
+        grids = np.concatenate([_compress(self._histograms(level), level.plan.bins) for level in levels], axis=3)
+        sums = np.empty((len(grids), *self._texture_shape()), np.float32)
+        for number, level in enumerate(levels if self.filters else ()):
+            sums[:, number] = textures.texture_sums(level.images, level.masks, self.filters_[number]) ** textures.ROOTS
+        return grids, sums
+
+    def _parts(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Views of flat features: (N, cells, cells, channels), and (N, levels, sums, signs, filters)."""
+        grid_shape = self.cells, self.cells, len(self.mean_)
+        on_grid, of_textures = np.split(features, [np.prod(grid_shape)], axis=1)
+        return on_grid.reshape(len(features), *grid_shape), of_textures.reshape(len(features), *self._texture_shape())
+
+    def _texture_shape(self) -> tuple[int, ...]:
+        return self.levels, len(textures.ROOTS), 2, self.filters
+
+    def _n_features(self) -> int:
+        return self.cells**2 * len(self.mean_) + int(np.prod(self._texture_shape()))
+
+    def _chunks(self, images: np.ndarray, plans: list[Plan]) -> Iterator[tuple[slice, list[Level]]]:
+        step = _chunk_size(images)
+        for start in range(0, len(images), step):
+            yield slice(start, start + step), self._pyramid(images[start : start + step], plans)
+
+    def _pyramid(self, images: np.ndarray, plans: list[Plan]) -> list[Level]:
+        levels: list[Level] = []
+        for plan in plans:
+            # Contiguous and writable: numba compiles anew for any other kind of array.
+            images = _halved(images) if levels else np.require(images, requirements="CW")
+            masks = self.masks(images[..., 0] if images.shape[3] == 1 else images)
+            levels.append(Level(images, np.require(masks, requirements="CW"), plan))
+        return levels
+
+    def _check_fitted(self, images: np.ndarray) -> tuple[np.ndarray, list[Plan]]:
         check_is_fitted(self)
         images = with_channels(images)
-        plan = self._plan(images)
-        if plan.bins.sum() != len(self.mean_):
+        plans = self._plans(images)
+        filters_shape = self.levels, textures.SIDE**2 * images.shape[3] + 1, self.filters
+        has_other_filters = self.filters and self.filters_.shape != filters_shape
+        if _count_channels(plans) != len(self.mean_) or has_other_filters:
             raise ValueError(
                 f"Expected images like those fitted on, which pool to {len(self.mean_)} channels; received "
-                f"{'grey' if images.shape[3] == 1 else 'colour'} images, which pool to {plan.bins.sum()}."
+                f"{'grey' if images.shape[3] == 1 else 'colour'} images, which pool to {_count_channels(plans)}."
             )
-        return images, plan
+        return images, plans
 
-    def _plan(self, images: np.ndarray) -> Plan:
+    def _plans(self, images: np.ndarray) -> list[Plan]:
         _, height, width, colours = images.shape
-        directions = DEFAULT_DIRECTIONS if self.directions is None else self.directions
-        check_number("cells", self.cells, low=3, whole=True)
-        known = FIELDS if colours == 3 else GREY_FIELDS
-        names = [name for name in known if name in directions]
-        if not names or not all(k in FIELDS and isinstance(n, Integral) and n > 0 for k, n in directions.items()):
+        check_number("levels", self.levels, low=1, high=16, whole=True)
+        check_number("filters", self.filters, high=1024, whole=True)
+        least = (textures.SIDE if self.filters else 1) << (self.levels - 1)
+        if min(height, width) < least:
             raise ValueError(
-                f"Expected positive counts of directions for some of {list(known)}; received {directions}."
+                f"Expected at least {least} pixels a side for levels={self.levels} and filters={self.filters}; "
+                f"received images of {height}×{width}."
             )
-        filters = [taps for name in names for taps in FIELDS[name]]
-        planes, stride = "YUVyuv" if colours == 3 else "Yy", width + 2 * REACH
-        offsets = [
-            (planes.index(plane) * (height + 2 * REACH) + REACH + y) * stride + REACH + x
-            for taps in filters
-            for plane, y, x, _ in taps
-        ]
-        return Plan(
-            np.array(list(PLANES.values()) if colours == 3 else [(1, PLANES["Y"][3])], np.float32),
-            np.cumsum([0, *map(len, filters)]),
-            np.array(offsets),
-            np.array([tap[3] for taps in filters for tap in taps], np.float32),
-            np.array([directions[name] for name in names], np.int64),
-            *_three_cells(height, self.cells),
-            *_three_cells(width, self.cells),
-        )
+        directions = DEFAULT_DIRECTIONS if self.directions is None else self.directions
+        return [make_plan((height >> n, width >> n, colours), self.cells, directions) for n in range(self.levels)]
 
 
-def _vote(
-    images: np.ndarray, masks: np.ndarray, plan: Plan, grids: np.ndarray, maps: np.ndarray | None = None
-) -> np.ndarray:
-    maps = np.empty((0, 0, 0), np.float32) if maps is None else maps
-    launch(pool_votes, 2 * masks.size * len(plan.bins), images, masks, plan, grids, maps)
-    return grids
+def _chunk_size(images: np.ndarray) -> int:
+    return max(CHUNK_PIXELS // (images.shape[1] * images.shape[2]), 2)
+
+
+def _count_channels(plans: list[Plan]) -> int:
+    return sum(plan.bins.sum() for plan in plans)
+
+
+def _halved(images: np.ndarray) -> np.ndarray:
+    """The mean of each 2×2 block. An odd last row or column is dropped."""
+    n, height, width, colours = images.shape
+    column = images[:, : height // 2 * 2, : width // 2 * 2].reshape(-1, width // 2 * 2, colours)  # one above the other
+    halved = cv2.resize(column, (width // 2, len(column) // 2), interpolation=cv2.INTER_AREA)
+    return halved.reshape(n, height // 2, width // 2, colours)
+
+
+def _vote(level: Level, grids: np.ndarray, maps: np.ndarray) -> None:
+    launch(pool_votes, 2 * level.masks.size * len(level.plan.bins), *level, grids, maps)
+
+
+def _per_vote(weights: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    return np.divide(weights, sums, out=np.zeros_like(sums), where=sums > 1e-20)
+
+
+def _mean_and_scale(roots: np.ndarray, axis: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    spread = roots.std(axis=axis, dtype=np.float64)
+    # The floor keeps a channel that was all but empty here from swamping the others later.
+    scale = 3 * np.maximum(spread, spread.max() / 20 or 1).astype(np.float32)
+    return roots.mean(axis=axis, dtype=np.float64).astype(np.float32), scale
 
 
 def _compress(grids: np.ndarray, bins: np.ndarray) -> np.ndarray:

@@ -1,9 +1,20 @@
 """Predictions and metrics of a trained model."""
 
+from typing import Protocol
+
 import numpy as np
 import torch
 from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 from torch import Tensor, nn
+
+
+class Features(Protocol):
+    def transform(self, images: np.ndarray, /) -> np.ndarray: ...
+
+
+def flat_features(features: Features, images: np.ndarray) -> np.ndarray:
+    """Flat float32, whatever the transformer gives."""
+    return torch.as_tensor(features.transform(images), dtype=torch.float32).flatten(1).numpy()
 
 
 @torch.no_grad()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Protocol
+from itertools import cycle
 
 import numpy as np
 import torch
@@ -15,17 +15,14 @@ from tqdm.auto import trange
 
 from pfs_lib.kan.layer import Device, SplineLayer
 from pfs_lib.kan.recording import layer_inputs
+from pfs_lib.pixels.augment import mirrored, mirrorings
 from pfs_lib.training.devices import choose_device, clock, seeded
-from pfs_lib.training.evaluation import predict_logits
+from pfs_lib.training.evaluation import Features, predict_logits
 from pfs_lib.training.optimizer import LeanAdamW
 from pfs_lib.training.recipe import Recipe
 
 CHUNK_BYTES = 160_000_000  # of images copied at once. CIFAR-10 is one chunk, and its runs' random draws rest on that
 PROGRESS_DELAY_S = 5
-
-
-class Features(Protocol):
-    def transform(self, images: np.ndarray, /) -> np.ndarray: ...
 
 
 @dataclass
@@ -103,15 +100,18 @@ def _views(
     """Each epoch's inputs for `images[rows]`, whole and on the device."""
     rng = np.random.default_rng(seed)
 
-    def extract(chosen: np.ndarray) -> Tensor:
-        chunk = images if len(chosen) == len(images) else images[chosen]
+    def extract(chosen: np.ndarray, axes: tuple[int, ...]) -> Tensor:
+        chunk = mirrored(images if len(chosen) == len(images) else images[chosen], axes)
         return torch.as_tensor(features.transform(recipe.augment(chunk, rng) if recipe.augment else chunk))
 
     chunks = np.array_split(rows, min(math.ceil(len(rows) * images[0].nbytes / CHUNK_BYTES), len(rows)))
     stored: list[Tensor] = []
-    n_stored = recipe.views if recipe.augment else 1
+    ways = mirrorings(recipe.mirrors)
+    n_stored, turns = recipe.views if recipe.augment else len(ways), cycle(ways)
     while n_stored is None or len(stored) < n_stored:
-        view = (torch.cat([extract(chunk) for chunk in chunks]) if len(chunks) > 1 else extract(rows)).to(device)
+        axes = next(turns)
+        view = torch.cat([extract(chunk, axes) for chunk in chunks]) if len(chunks) > 1 else extract(rows, axes)
+        view = view.to(device)
         if n_stored:
             stored.append(view)
         yield view

@@ -27,6 +27,7 @@ class Recipe:
     patience: int | None = None  # stop when the monitored accuracy has set no record for this many epochs
     augment: Callable[[np.ndarray, np.random.Generator], np.ndarray] | None = None
     views: int | None = None  # cycle through this many stored augmented copies; None draws afresh each epoch
+    mirrors: tuple[int, ...] = ()  # image axes: the epochs take turns through every way of mirroring along them
 
     def __post_init__(self) -> None:
         for name in (

@@ -1,0 +1,91 @@
+"""The loops behind `textures.py`, on a strip of filters at a time."""
+
+from typing import Any
+
+import numpy as np
+from numba import float32, njit, prange
+
+from pfs_lib.kan.kernels.lanes import at_least, item, load, load_first, store, total, zeros
+from pfs_lib.kernel_cache import cached_kernel
+from pfs_lib.pixels.pool_kernel import key_places
+
+SIDE = 5  # of a patch, whose row of RGB values then fits a vector of 16
+STRIP = 64
+# A patch is divided by its contrast, or by about this much if it has less: faint defects stay faint, at any exposure.
+FLOOR_SHARE, FLOOR_LEVELS = 0.1, 3  # a share of its brightness, plus a few grey levels
+_compile = cached_kernel(error_model="numpy")
+
+
+@_compile
+def _measure(values: np.ndarray, starts: np.ndarray, stride: int, colours: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each patch: one over its floored contrast, and its share of the cubed contrast of them all."""
+    gains, strengths = np.empty(len(starts), float32), np.empty(len(starts), float32)
+    nothing, size = zeros((0,)), float32(SIDE * SIDE * colours)
+    # Strength goes by green alone, or a flat red would count as contrast.
+    is_green = load((np.arange(16) % colours == colours // 2).astype(float32), 0, nothing)
+    for i, start in enumerate(starts):
+        sums = squares = nothing
+        for row in range(SIDE):
+            run = load_first(values, start + row * stride, SIDE * colours, nothing)
+            sums, squares = sums + run, squares + run * run
+        mean = total(sums) / size
+        floor = float32(FLOOR_SHARE) * mean + float32(FLOOR_LEVELS)
+        gains[i] = float32(1) / np.sqrt(total(squares) / size - mean * mean + floor * floor)
+        variance = total(squares * is_green) / SIDE**2 - (total(sums * is_green) / SIDE**2) ** 2
+        variance = max(variance, 0.0)
+        strengths[i] = variance * np.sqrt(variance)
+    return gains, strengths / (strengths.sum() + float32(1))
+
+
+@njit(inline="always")
+def _respond(values: np.ndarray, start: int, stride: int, filters: np.ndarray, first: int) -> Any:
+    """A patch's products with a strip of filters."""
+    run, products = (len(filters) - 1) // SIDE, zeros((0, 0, 0, 0))
+    for row in range(SIDE):
+        for j in range(run):
+            weights = load(filters, (row * run + j) * filters.shape[1] + first, products)
+            products = products + item(values, start + row * stride + j) * weights
+    return products
+
+
+@_compile
+def _vote_in_image(image: np.ndarray, mask: np.ndarray, filters: np.ndarray, sums: np.ndarray, out: np.ndarray) -> None:
+    height, width, colours = image.shape
+    values, places, count = image.ravel().astype(float32), key_places(mask), filters.shape[1]
+    starts = np.empty(len(places), np.int64)
+    for i, place in enumerate(places):
+        y, x = divmod(place, np.uint32(width))
+        top, left = min(max(y - SIDE // 2, 0), height - SIDE), min(max(x - SIDE // 2, 0), width - SIDE)
+        starts[i] = (top * width + left) * colours
+    gains, strengths = _measure(values, starts, width * colours, colours)
+    even = float32(1 / max(len(places), 1))
+    for first in range(0, count, STRIP):
+        for i, start in enumerate(starts):
+            products = _respond(values, start, width * colours, filters, first)
+            responses = products * gains[i] + load(filters, (len(filters) - 1) * count + first, products)
+            for sign in range(2):
+                positive = at_least(responses * (1 - 2 * sign), 0)
+                vote, power = at_least(positive - 1, 0), positive * positive
+                power = power * power
+                for kind, part in enumerate((vote * even, vote * strengths[i], power * power * even)):
+                    at = (2 * kind + sign) * count + first
+                    if out.size:
+                        out[places[i]] += total(part * load(sums, at, part))
+                    else:
+                        store(sums, at, part + load(sums, at, part))
+
+
+@cached_kernel(parallel=True)
+def texture_votes(
+    parts: int, images: np.ndarray, masks: np.ndarray, filters: np.ndarray, sums: np.ndarray, maps: np.ndarray
+) -> None:
+    """With `maps` (N, 0), add the key pixels' votes to `sums` (N, 3, 2, filters).
+
+    Otherwise run backward: add to `maps` (N, H × W) each key pixel's votes, weighted by `sums`.
+    """
+    if parts == 1:
+        for i in range(len(images)):
+            _vote_in_image(images[i], masks[i], filters, sums[i], maps[i])
+    else:
+        for i in prange(len(images)):
+            _vote_in_image(images[i], masks[i], filters, sums[i], maps[i])
