@@ -10,6 +10,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 from pfs_lib import PFSKANClassifier, find_images, load_dataset, split_images
 from pfs_lib.data.dataset import grouped_folds
+from study.photographs import true_tiles
 
 
 def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
@@ -26,13 +27,6 @@ def report_calibration(name: str, train: tuple, test: tuple, seed: int) -> None:
         correct = classifier.classes_[probabilities.argmax(1)] == np.asarray(test[1])
         errors.append(calibration_error(probabilities.max(1), correct))
     print(f"{name}, seed {seed}: accuracy {correct.mean():.1%}, calibration error {errors[0]:.3f} -> {errors[1]:.3f}")
-
-
-def true_tiles(files: pd.DataFrame) -> pd.Series:
-    """Sorted by the number in exp<n>_num_<number> within a class, a new tile begins where n does not rise."""
-    numbers = files.path.astype(str).str.extract(r"exp(?P<exposure>\d)_num_(?P<number>\d+)").astype(int)
-    ordered = numbers.assign(label=files.label).sort_values(["label", "number"])
-    return (~(ordered.groupby("label").exposure.diff() > 0)).cumsum().sort_index()
 
 
 def report_leaks(folder: Path, seed: int) -> None:

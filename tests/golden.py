@@ -12,10 +12,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from sklearn.base import clone
 
+from pfs_lib.classifier.estimator import PFSKANClassifier
 from pfs_lib.data.dataset import Dataset
 from pfs_lib.data.samples import embedded_digits
-from pfs_lib.models.catalogue import model_layout
 from pfs_lib.pixels.augment import Augment
+from pfs_lib.pixels.blocks import Lattice, StrongestEdges
 from pfs_lib.pixels.controls import AllPixels, FixedPixels, RandomPixels
 from pfs_lib.pixels.edges import CannyEdges, EdgeFuseTrim, LogEdges, SobelEdges
 from pfs_lib.pixels.encoding import Downsample, EncodedPixels, RawPixels
@@ -25,9 +26,11 @@ from pfs_lib.pixels.spline_pool import SplinePool
 from pfs_lib.serialise import describe
 from pfs_lib.training.evaluation import predict_logits
 from pfs_lib.training.recipe import Recipe
+from study.photographs import marked_sample
 from study.presets import CIFAR10
+from study.rivals import PoolMLP, PoolSVM, Rival, ScratchCNN
 from study.runner import Runner
-from study.runs import KINDS, Run
+from study.runs import KINDS, ClassifierRun, Run
 from study.workers import Workers
 
 STORED = Path(__file__).with_name("fixtures") / "golden_runs.json"
@@ -64,6 +67,16 @@ def golden_runs(runner):
         PixelList(scaling="global"),
         Downsample(122),
     ]
+    photographs, quick = marked_sample(n_images=24), PFSKANClassifier(epochs=2, calibrate=False, hidden=(8,))
+    sparse = Lattice(36), RandomPixels(like=StrongestEdges()), AllPixels()
+    classifiers = [
+        PFSKANClassifier(epochs=2),
+        *(clone(quick).set_params(features__selector=selector) for selector in sparse),
+        clone(quick).set_params(size=(32, 32), framing="stretch"),
+        PoolMLP(epochs=1),
+        PoolSVM(),
+        ScratchCNN(epochs=1),
+    ]
     return [
         selector_kan,
         *(Run(grey, "KAN", EncodedPixels(selector), plain) for selector in masks),
@@ -88,6 +101,7 @@ def golden_runs(runner):
         Run(grey, "PFSKAN-Pool (full)", SplinePool(), modern, options=head),
         Run(colour, "Pool + ordinary layers", pool, modern, options=head | {"parameters": 3000}),
         Run(grey, "PFSKAN (M)", PixelList(), plain, library="pykan"),
+        *(ClassifierRun(photographs, "golden", classifier) for classifier in classifiers),
     ]
 
 
@@ -96,7 +110,12 @@ def new_runner(folder):
 
 
 def numbers(runner, run):
-    """The loss of each epoch, and the outputs for one test image."""
+    """The loss of each epoch, and the outputs for one test image. For a whole classifier, its outputs on a few."""
+    if isinstance(run, ClassifierRun):
+        train, test = run.data.train, run.data.test.image
+        fitted = clone(run.features).fit(train.image, train.label, groups=train.group)
+        outputs = fitted.predict(test) if isinstance(fitted, Rival) else fitted.predict_proba(test)[:, 0]
+        return outputs.astype(float).tolist()
     losses = [epoch["train_loss"] for epoch in runner.run([run]).curve[0]]
     if run.library == "pykan":  # whose weights are not kept
         return losses
@@ -107,7 +126,7 @@ def numbers(runner, run):
 
 def settings(run):
     """Every setting by its path, with the defaults that a key leaves out."""
-    parts = model_layout(run.model, run.data.image_shape, **run.options), run.features, run.recipe
+    parts = [part for part in run.parts.values() if part is not None]
     return dict(setting for part in parts for setting in flattened(describe(part, KINDS)))
 
 

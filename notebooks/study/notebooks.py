@@ -37,7 +37,8 @@ def choose_notebooks(profile: str, only: Sequence[str]) -> dict[Path, list[str]]
 
 
 def _check_choice(profile: str, choice: str) -> None:
-    datasets, seeds = PROFILES[profile].datasets, [str(seed) for seed in PROFILES[profile].seeds]
+    datasets = PROFILES[profile].datasets + PROFILES[profile].photographs
+    seeds = [str(seed) for seed in PROFILES[profile].seeds]
     models = sorted({slug(name) for name in MODELS})
     for part in choice.split(":") if choice else ():
         if part not in (*datasets, *seeds, *models) and not re.fullmatch("[0-9a-f]{12}", part):

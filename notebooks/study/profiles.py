@@ -25,6 +25,11 @@ class Profile:
     sparsities: tuple[float, ...]  # fewer values of λ, up to one that switches edges off
     pool_epoch_cap: int  # on the epochs of PFSKAN-Pool's presets
     pool_shares: tuple[float, ...]
+    photographs: tuple[str, ...]  # notebook 12's data
+    photograph_epochs: int | None  # None leaves them to each classifier
+    photograph_sides: tuple[int, ...]  # of the selector KANs' images
+    key_pixel_budgets: tuple[int, ...]  # for each level of the pyramid, beside the default
+    pretrained: bool  # whether the ResNet probe runs, which needs a download
 
 
 PROFILES = {
@@ -46,6 +51,11 @@ PROFILES = {
         sparsities=(0, 1e-2),
         pool_epoch_cap=3,
         pool_shares=(0.05, 0.3),
+        photographs=("marked_sample",),
+        photograph_epochs=4,
+        photograph_sides=(16, 32),
+        key_pixel_budgets=(36,),
+        pretrained=False,
     ),
     "paper": Profile(
         datasets=("mnist", "fashion_mnist", "cifar10", "cifar100_10"),
@@ -70,5 +80,10 @@ PROFILES = {
         sparsities=(0, 1e-4, 1e-3, 3e-3, 1e-2),
         pool_epoch_cap=100,
         pool_shares=(0.03, 0.1, 0.3),
+        photographs=("tf_flowers", "elpv", "magnetic_tiles"),
+        photograph_epochs=None,
+        photograph_sides=(32, 64, 128),
+        key_pixel_budgets=(36, 144),
+        pretrained=True,
     ),
 }

@@ -41,6 +41,7 @@ class Record:
         """Its columns in a table, with the timing whose source is `times`, or else the first."""
         timing = next((each for each in self.timings if each["source"] == times), self.timings[0])
         measured = {name: timing.get(name) for name in (*SECONDS, "device", "threads")}
+        measured |= {"predict_ms": timing["predict_ms"]} if "predict_ms" in timing else {}
         return self.results | measured | {"scored": self.scored, "run": self.key, "curve": self.curve}
 
 

@@ -17,7 +17,7 @@ from pfs_lib.files import replacing
 from pfs_lib.serialise import describe, rebuild
 from study.provenance import commit
 from study.records import Record
-from study.runs import KINDS, Run, TrainedBy
+from study.runs import KINDS, ClassifierRun, Run, TrainedBy
 from study.training import Outcome
 from study.workers import SOFTWARE, Workers
 
@@ -69,8 +69,8 @@ class Runner:
     def models(self, runs: Iterable[Run]) -> list[nn.Module]:
         """The runs' trained models, on the CPU. Weights are never committed, so those that are missing are trained."""
         runs = list(runs)
-        if any(run.library != "ours" for run in runs):
-            raise ValueError("the weights of pykan's runs are not kept")
+        if any(run.library != "ours" or isinstance(run, ClassifierRun) for run in runs):
+            raise ValueError("the weights of pykan's runs, and of whole classifiers, are not kept")
         self.run(runs)
         missing = {run.name: run for run in runs if not (self._weights(run).exists() and self._path(run).exists())}
         self._train(missing, "")

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from torch import nn
 
 from pfs_lib.classifier import settings
+from pfs_lib.classifier.estimator import PFSKANClassifier
 from pfs_lib.data.dataset import Dataset
 from pfs_lib.models.catalogue import MODELS, build_model, model_layout
 from pfs_lib.models.papers import Architecture
@@ -19,6 +20,7 @@ from pfs_lib.pixels.scores import ScoreThreshold, TopScores
 from pfs_lib.serialise import UnknownKindError, describe
 from pfs_lib.training.devices import seeded
 from pfs_lib.training.recipe import Recipe
+from study.rivals import PoolMLP, PoolSVM, ResNetProbe, Rival, ScratchCNN
 
 # Raise a family's version when an edit changes its results by more than rounding. tests/test_golden.py says when.
 RESULTS_VERSIONS = {
@@ -33,6 +35,8 @@ RESULTS_VERSIONS = {
     "PFSKAN-Pool": 1,
     "Pool + ordinary layers": 1,
     "pykan": 1,
+    "PFSKANClassifier": 1,
+    "Rival": 1,
 }
 
 
@@ -44,9 +48,9 @@ class TrainedBy:
 
 
 # All that a spec can name.
-KINDS = settings.KINDS | {
-    kind.__name__: kind for kind in (Recipe, Architecture, PooledHead, SmallCNN, ScoreThreshold, TopScores, TrainedBy)
-}
+_PARTS = Recipe, Architecture, PooledHead, SmallCNN, ScoreThreshold, TopScores, TrainedBy
+_CLASSIFIERS = PFSKANClassifier, PoolMLP, PoolSVM, ScratchCNN, ResNetProbe
+KINDS = settings.KINDS | {kind.__name__: kind for kind in (*_PARTS, *_CLASSIFIERS)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +77,13 @@ class Run:
         return "pykan" if self.library == "pykan" else MODELS[self.model].family
 
     @property
+    def parts(self) -> dict[str, Any]:
+        layout = model_layout(self.model, self.data.image_shape, **self.options)
+        return {"layout": layout, "features": self.features, "recipe": self.recipe}
+
+    @property
     def spec(self) -> dict[str, Any]:
         """All that decides the result, as plain data. Defaults are left out, so a new setting changes no old spec."""
-        layout = model_layout(self.model, self.data.image_shape, **self.options)
         spec: dict[str, Any] = {
             "data": {"name": self.data.name, "held_out": self.data.held_out, "digest": self.data.digest[:16]},
             "model": self.model,
@@ -83,7 +91,7 @@ class Run:
             "results_version": RESULTS_VERSIONS.get(self.family, 1),
             "seed": int(self.seed),
         }
-        for name, part in {"layout": layout, "features": self.features, "recipe": self.recipe}.items():
+        for name, part in self.parts.items():
             try:
                 spec[name] = describe(part, KINDS, omit_defaults=True)
             except UnknownKindError as error:
@@ -107,6 +115,22 @@ class Run:
     def build(self, n_features: int) -> nn.Module:
         with seeded(self.seed):
             return build_model(self.model, self.data.image_shape, self.data.n_classes, n_features, **self.options)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassifierRun(Run):
+    """On `Photographs`. `features` is a whole classifier, which prepares the files and trains itself."""
+
+    data: Any
+    recipe: Any = None
+
+    @property
+    def family(self) -> str:
+        return "Rival" if isinstance(self.features, Rival) else "PFSKANClassifier"
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        return {"layout": None, "features": self.features, "recipe": None}
 
 
 def spec_key(spec: dict[str, Any]) -> str:

@@ -46,7 +46,9 @@ class Study:
         self.name, self.own_data, self.folder = profile, bool(data), output_folder(profile, data)
         self.profile = PROFILES[profile]
         if data:
-            self.profile = replace(self.profile, datasets=(data,), sweep_datasets=(data,), tunings={})
+            self.profile = replace(
+                self.profile, datasets=(data,), sweep_datasets=(data,), photographs=(data,), tunings={}
+            )
         # `make reproduce` keeps a notebook's outputs apart until it has ended well.
         self._stage = Path(stage) if (stage := os.getenv("PFS_STAGE")) else None
         self.tables, self.figures = (self._stage or self.folder) / "tables", (self._stage or self.folder) / "figures"

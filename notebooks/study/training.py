@@ -2,20 +2,25 @@
 
 import copy
 import time
+import timeit
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import clone
 from torch import Tensor
 
+from pfs_lib.classifier.estimator import PFSKANClassifier
 from pfs_lib.models.blocks import count_parameters
 from pfs_lib.training.devices import choose_device, clock, seeded
 from pfs_lib.training.evaluation import metrics, predict_logits
 from pfs_lib.training.loop import fit
 from study.provenance import machine
-from study.runs import Run
+from study.runs import ClassifierRun, Run
+
+TIMED_IMAGES = 64
 
 
 class Outcome(NamedTuple):
@@ -29,6 +34,8 @@ def train(run: Run, device: str, threads: int, progress: bool = False) -> Outcom
     previous = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
+        if isinstance(run, ClassifierRun):
+            return _with_a_classifier(run)
         return _with_pykan(run) if run.library == "pykan" else _with_our_loop(run, choose_device(device), progress)
     finally:
         torch.set_num_threads(previous)
@@ -94,6 +101,43 @@ def _with_pykan(run: Run) -> Outcome:
         predicted = torch.cat([net(rows).argmax(1) for rows in x_test.split(256)]).numpy()
     trained = sum(parameter.numel() for parameter in net.parameters() if parameter.grad is not None)
     return Outcome(_results(run, trained, predicted, recipe.epochs, x.shape), curve, _timing(torch.device("cpu")), {})
+
+
+def _with_a_classifier(run: ClassifierRun) -> Outcome:
+    """From the files, on the CPU. `cpu_s` leaves out a rival's search for its settings."""
+    classifier, train, test = clone(run.features), run.data.train, run.data.test
+    classifier.set_params(random_state=run.seed)
+    if isinstance(classifier, PFSKANClassifier):
+        classifier.set_params(device="cpu", verbose=False)
+    start = time.process_time()
+    classifier.fit(train.image.tolist(), train.label, groups=train.group)
+    cpu_s = time.process_time() - start - getattr(classifier, "search_s_", 0)
+    images = classifier.prepare(test.image.tolist())
+    results = scores_with_intervals(test.assign(right=classifier.predict(images) == test.label))
+    if isinstance(classifier, PFSKANClassifier):
+        key_pixels = sum(level.masks.sum() for level in classifier.features_.pyramid(images[:16]))
+        results["pixel_share"] = round(100 * key_pixels / np.prod(images[:16].shape[:3]), 4)
+    few = images[:TIMED_IMAGES]
+    seconds = min(timeit.repeat(lambda: classifier.predict(few), timer=time.process_time, number=1, repeat=3))
+    timing = _timing(torch.device("cpu"), cpu_s=cpu_s, predict_ms=1000 * seconds / len(few))
+    return Outcome(results | {"train_images": len(train)}, [], timing, {})
+
+
+def scores_with_intervals(test: pd.DataFrame) -> dict[str, float]:
+    """Plain and balanced accuracy from the columns right, label and group, with 95% bootstrap intervals over groups."""
+    right, images = (
+        test.pivot_table("right", "group", "label", how, fill_value=0).to_numpy() for how in ("sum", "count")
+    )
+    n_groups = len(images)
+    draws = np.random.default_rng(0).multinomial(n_groups, np.full(n_groups, 1 / n_groups), 2000)
+    weights = np.vstack([np.ones(n_groups), draws])  # the test split itself, then each resampling of it
+    right, images = weights @ right, weights @ images  # (draws, classes)
+    recalls = right / np.where(images > 0, images, np.nan)
+    scores = {}
+    for name, values in {"accuracy": right.sum(1) / images.sum(1), "balanced": np.nanmean(recalls, 1)}.items():
+        low, high = np.quantile(values[1:], [0.025, 0.975])
+        scores |= {name: values[0], f"{name}_low": low, f"{name}_high": high}
+    return {name: round(100 * float(share), 4) for name, share in scores.items()}
 
 
 def _results(
