@@ -6,6 +6,7 @@ import io
 import struct
 import tarfile
 import threading
+import zipfile
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
@@ -13,9 +14,11 @@ from types import SimpleNamespace
 import numpy as np
 import pooch
 import pytest
+from PIL import Image
 
-from pfs_lib.data import official
+from pfs_lib.data import official, photographs
 from pfs_lib.data.load import load_dataset
+from pfs_lib.data.own import find_images
 
 RNG = np.random.default_rng(0)
 GREY = RNG.integers(256, size=(30, 28, 28), dtype=np.uint8)
@@ -55,6 +58,23 @@ def records(rows, *labels):
     )
 
 
+def png(image):
+    buffer = io.BytesIO()
+    Image.fromarray(image).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def solar_wheel(chances):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        lines = [f"images/cell{number}.png  {chance}  mono" for number, chance in enumerate(chances)]
+        archive.writestr("elpv_dataset/data/labels.csv", "\n".join(lines))
+        for number in range(len(chances)):
+            archive.writestr(f"elpv_dataset/data/images/cell{number}.png", png(GREY[number]))
+    return buffer.getvalue()
+
+
+FLOWERS = {"LICENSE.txt": b"by", "daisy/1.png": png(COLOUR[0]), "roses/2.png": png(COLOUR[1])}
 CIFAR10_MEMBERS = {f"data_batch_{n + 1}.bin": records(range(4 * n, 4 * n + 4), LABELS) for n in range(5)} | {
     "test_batch.bin": records(range(20, 30), LABELS),
     "batches.meta.txt": "\n".join([*official.CIFAR10, "", ""]).encode(),
@@ -69,6 +89,8 @@ FILES = {
     "fashion_mnist": idx_files(255 - GREY),
     "cifar10": {"cifar-10-binary.tar.gz": tar("cifar-10-batches-bin", CIFAR10_MEMBERS)},
     "cifar100_10": {"cifar-100-binary.tar.gz": tar("cifar-100-binary", CIFAR100_MEMBERS)},
+    "tf_flowers": {"flower_photos.tgz": tar("flower_photos", FLOWERS)},
+    "elpv": {"elpv_dataset-1.0.0.post1-py3-none-any.whl": solar_wheel([0.0, 0.333, 0.667, 1.0])},
 }
 
 
@@ -101,9 +123,10 @@ def site(tmp_path, monkeypatch):
     def use_mirrors(*behaviours):
         for name, files in FILES.items():
             mirrors = tuple(f"http://127.0.0.1:{server.server_port}/{kind}/{name}/" for kind in behaviours)
-            source = official.SOURCES[name]
+            table = official.SOURCES if name in official.SOURCES else photographs.PHOTOGRAPHS
+            source = table[name]
             checksums = {file: f"md5:{hashlib.md5(files[file]).hexdigest()}" for file in source.checksums}
-            monkeypatch.setitem(official.SOURCES, name, replace(source, mirrors=mirrors, checksums=checksums))
+            monkeypatch.setitem(table, name, replace(source, mirrors=mirrors, checksums=checksums))
 
     use_mirrors("good")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -161,7 +184,7 @@ def test_a_failed_download_leaves_nothing_and_the_next_mirror_is_tried(site, fau
     np.testing.assert_array_equal(load_dataset("mnist").train_images, GREY[:20])
 
 
-@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("name", official.SOURCES)
 def test_following_the_offline_error_makes_the_dataset_load(site, name):
     site.use_mirrors("down")
     with pytest.raises(OSError, match="To work offline") as error:
@@ -218,3 +241,32 @@ def test_a_read_only_folder_serves_its_cache_and_explains_a_miss(site, monkeypat
 def test_an_empty_setting_means_the_users_cache_folder(monkeypatch):
     monkeypatch.setenv("PFS_DATA_DIR", "")
     assert official.data_dir() == pooch.os_cache("pfs_lib")
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "credit"),
+    [
+        ("tf_flowers", {"1": "daisy", "2": "roses"}, "CC BY 2.0"),
+        ("elpv", {"cell0": "working", "cell1": "working", "cell2": "defective", "cell3": "defective"}, "Deitsch"),
+    ],
+)
+def test_photographs_are_fetched_once_with_their_credit(site, capsys, name, labels, credit):
+    for _ in range(2):
+        files = find_images(name)
+        assert {path.stem: label for path, label in zip(files.path, files.label, strict=True)} == labels
+    assert len(site.requests) == 1
+    assert credit in capsys.readouterr().out and credit in (site.folder / name / "CREDIT.txt").read_text()
+
+
+def test_a_cut_download_of_photographs_leaves_nothing(site):
+    site.use_mirrors("cut")
+    with pytest.raises(OSError, match=r"Could not download flower_photos\.tgz"):
+        find_images("tf_flowers")
+    assert not list(site.folder.iterdir())
+
+
+def test_a_users_folder_wins_over_a_collection_of_its_name(site, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "elpv").mkdir()
+    (tmp_path / "elpv" / "mine.png").write_bytes(png(GREY[0]))
+    assert [path.name for path in find_images("elpv").path] == ["mine.png"] and not site.requests

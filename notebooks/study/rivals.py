@@ -1,7 +1,7 @@
 """What a user might reach for in place of `PFSKANClassifier`, on the same prepared images and mirrors."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, Self
@@ -72,7 +72,7 @@ class Rival(BaseEstimator):
         with seeded(self.random_state):
             network = build()
         recipe = PYRAMID.recipe(len(targets))
-        recipe = replace(recipe, **{"epochs": self.epochs or recipe.epochs, "balanced": True} | changes)
+        recipe = replace(replace(recipe, epochs=self.epochs or recipe.epochs, balanced=True), **changes)
         fit(network, features, images, targets, recipe, self.random_state, "cpu", progress=False)
         return lambda new: predict_logits(network, features.transform(new)).argmax(1).numpy()
 
@@ -174,7 +174,7 @@ class ResNetProbe(Rival):
 
 
 @cache
-def _resnet_convolutions() -> dict[str, tuple[Tensor, Tensor]]:
+def _resnet_convolutions() -> Mapping[str, tuple[Tensor, Tensor]]:
     """Each convolution's weight and bias, with its batch norm folded in, as for fast inference."""
     from huggingface_hub import hf_hub_download  # the optional `probe` extra
 

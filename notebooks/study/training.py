@@ -133,7 +133,7 @@ def scores_with_intervals(test: pd.DataFrame) -> dict[str, float]:
     weights = np.vstack([np.ones(n_groups), draws])  # the test split itself, then each resampling of it
     right, images = weights @ right, weights @ images  # (draws, classes)
     recalls = right / np.where(images > 0, images, np.nan)
-    scores = {}
+    scores: dict[str, float] = {}
     for name, values in {"accuracy": right.sum(1) / images.sum(1), "balanced": np.nanmean(recalls, 1)}.items():
         low, high = np.quantile(values[1:], [0.025, 0.975])
         scores |= {name: values[0], f"{name}_low": low, f"{name}_high": high}

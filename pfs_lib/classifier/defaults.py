@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from torch import nn
 
-from pfs_lib.models.pooled import SPLINES, Step
+from pfs_lib.models.pooled import SPLINES, PooledHead, Step
 from pfs_lib.pixels.augment import Augment
 from pfs_lib.pixels.blocks import StrongestEdges
 from pfs_lib.pixels.spline_pool import SplinePool
@@ -68,9 +69,15 @@ def default_training(features: BaseEstimator, image_shape: tuple[int, ...]) -> T
     return SMALL_IN_COLOUR if len(image_shape) == 3 and features.cells >= 4 and not features.filters else FLAT
 
 
+def build_convolutions(pool: SplinePool, steps: tuple[Step, ...]) -> nn.Sequential:
+    if not steps:
+        return nn.Sequential()
+    return PooledHead(pool.cells, steps).convolutions(pool.cells**2 * len(pool.mean_)).float()
+
+
 def open_pool() -> SplinePool:
     """Features whose every setting is left to `default_pool`."""
-    return SplinePool(**dict.fromkeys(SplinePool().get_params()))
+    return SplinePool().set_params(cells=None, levels=None, filters=None)
 
 
 def default_pool(image_shape: tuple[int, ...]) -> SplinePool:

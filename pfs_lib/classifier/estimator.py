@@ -3,17 +3,17 @@
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import Tags, check_random_state, column_or_1d
@@ -22,11 +22,11 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 from torch import Tensor, nn
 
 from pfs_lib.classifier.calibration import fit_temperature
-from pfs_lib.classifier.defaults import default_size, default_training, open_pool
+from pfs_lib.classifier.defaults import build_convolutions, default_size, default_training, open_pool
 from pfs_lib.classifier.explanation import explain_pixels
 from pfs_lib.classifier.mirrors import harmless_mirrors
+from pfs_lib.classifier.saving import load_classifier, save_classifier
 from pfs_lib.classifier.settings import KINDS, spelled_out
-from pfs_lib.classifier.storage import check_sizes, read_model, write_model
 from pfs_lib.data.copies import find_copies
 from pfs_lib.data.dataset import is_stack
 from pfs_lib.data.decode import Sources, decode_each
@@ -34,11 +34,8 @@ from pfs_lib.data.own import Images, as_sources, check_groups
 from pfs_lib.data.preparation import FRAMINGS, Preparation, Size, prepare
 from pfs_lib.kan.layer import Device
 from pfs_lib.kan.network import KAN
-from pfs_lib.models.pooled import PooledHead, Step
 from pfs_lib.pixels.augment import Augment
 from pfs_lib.pixels.base import check_choice, check_number
-from pfs_lib.pixels.spline_pool import SplinePool
-from pfs_lib.serialise import UnknownKindError, describe, rebuild
 from pfs_lib.training.devices import seeded
 from pfs_lib.training.evaluation import flat_features, predict_logits
 from pfs_lib.training.loop import fit
@@ -48,7 +45,6 @@ if TYPE_CHECKING:
 
 CHUNK_PIXELS, CHUNK_IMAGES = 1 << 22, 2048  # the most that a prediction works on at once
 MAX_PLOTTED, PLOTTED_SIDE = 64, 400  # images in a figure, and about how many pixels a side each is drawn with
-SAVED_SETTINGS = ("hidden", "epochs", "augment", "balanced", "size", "framing", "calibrate")
 
 
 class PFSKANClassifier(ClassifierMixin, BaseEstimator):
@@ -69,6 +65,8 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
     Fitting sets `classes_`, `preparation_`, `image_shape_`, `features_`, `mirrors_`, `convolutions_`, `network_` (a
     `KAN`), `temperature_` and `seed_`.
     """
+
+    network_: KAN
 
     def __init__(
         self,
@@ -142,8 +140,8 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
             temperature = fit_temperature(logits_without, targets, weights, together, seed)
         self.classes_, self.preparation_, self.seed_ = classes, preparation, seed
         self.features_, self.mirrors_, self.temperature_ = features, mirrors, temperature
-        self.convolutions_, self.network_ = model
-        self._steps = default_training(features, preparation.shape).convolutions
+        self.convolutions_, self.network_ = model[0], cast(KAN, model[1])
+        self.convolution_steps_ = default_training(features, preparation.shape).convolutions
         return self
 
     def predict(self, X: Images) -> np.ndarray:
@@ -202,57 +200,12 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file. A file already there stays as it is unless the new one is complete."""
         check_is_fitted(self)
-        settings = {name: getattr(self, name) for name in SAVED_SETTINGS}
-        settings |= {"features": self.features_, "random_state": self.seed_}
-        first = self.network_.layers[0]
-        try:
-            described = {name: describe(value, KINDS) for name, value in settings.items()}
-        except UnknownKindError as error:
-            raise ValueError(
-                f"Cannot save a {error}: a model file holds only plain values and {', '.join(KINDS)}. "
-                "Use pickle for this classifier."
-            ) from None
-        header = {
-            "settings": described,
-            "network": {"widths": describe(self.network_.widths, KINDS), "spline_order": first.spline_order},
-            "convolutions": self._steps,
-            "mirrors": self.mirrors_,
-            "classes": describe(self.classes_, KINDS),
-            "label_type": self.classes_.dtype.str,
-            "preparation": asdict(self.preparation_),
-            "temperature": self.temperature_,
-        }
-        modules = nn.ModuleDict({"convolutions": self.convolutions_, "network": self.network_})
-        arrays = {name: value.cpu().numpy() for name, value in modules.state_dict().items()}
-        arrays |= {f"features.{name}": value for name, value in vars(self.features_).items() if name.endswith("_")}
-        write_model(Path(path).expanduser(), header, arrays)
+        save_classifier(self, Path(path).expanduser())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """The classifier that `save` wrote, ready to predict."""
-        header, arrays = read_model(Path(path).expanduser())
-        parts: dict[str, dict[str, np.ndarray]] = {"features": {}, "convolutions": {}, "network": {}}
-        try:
-            check_sizes(header, arrays)
-            for key, array in arrays.items():
-                part, name = key.split(".", 1)
-                parts[part][name] = array
-            self = cls(**{name: rebuild(value, KINDS) for name, value in header["settings"].items()})
-            self.classes_ = np.array(header["classes"], header["label_type"])
-            self.preparation_ = Preparation(**{name: rebuild(item, {}) for name, item in header["preparation"].items()})
-            self.temperature_, self.seed_ = float(header["temperature"]), header["settings"]["random_state"]
-            self.features_ = clone(self.features)
-            vars(self.features_).update(parts["features"])
-            self.mirrors_, self._steps = tuple(header["mirrors"]), rebuild(header["convolutions"], {})
-            with seeded(0):  # building draws random weights, which must not cost the caller's generator anything
-                self.convolutions_ = _convolutions(self.features_, self._steps).eval()
-                self.network_ = KAN(**header["network"], dtype=torch.float32).eval()
-            # The saved state carries each layer's grid and its size.
-            for part, module in {"convolutions": self.convolutions_, "network": self.network_}.items():
-                module.load_state_dict({name: torch.tensor(array) for name, array in parts[part].items()})
-        except (KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise ValueError(f"{path} holds a model that this pfs_lib cannot build: {error!r}.") from error
-        return self
+        return load_classifier(cls, Path(path).expanduser())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -306,7 +259,7 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
             recipe, epochs=self.epochs or recipe.epochs, balanced=self.balanced, augment=augment, mirrors=mirrors
         )
         with seeded(seed):
-            convolutions = _convolutions(features, training.convolutions).eval()
+            convolutions = build_convolutions(features, training.convolutions).eval()
             n_inputs = convolutions(torch.from_numpy(inputs.transform(images[:1]))).shape[1]
             network = KAN([n_inputs, *self.hidden, int(targets.max()) + 1], **training.splines, dtype=torch.float32)
         model = nn.Sequential(convolutions, network)
@@ -364,9 +317,3 @@ def _check_labels(labels: ArrayLike, n_images: int) -> np.ndarray:
     flat = column_or_1d(labels, warn=True)
     check_classification_targets(flat)
     return flat
-
-
-def _convolutions(pool: SplinePool, steps: tuple[Step, ...]) -> nn.Sequential:
-    if not steps:
-        return nn.Sequential()
-    return PooledHead(pool.cells, steps).convolutions(pool.cells**2 * len(pool.mean_)).float()

@@ -180,9 +180,9 @@ class SplinePool(TransformerMixin, BaseEstimator):
         levels: list[Level] = []
         for plan in plans:
             # Contiguous and writable: numba compiles anew for any other kind of array.
-            images = _halved(images) if levels else np.require(images, requirements="CW")
+            images = _halved(images) if levels else np.require(images, requirements=["C", "W"])
             masks = self.masks(images[..., 0] if images.shape[3] == 1 else images)
-            levels.append(Level(images, np.require(masks, requirements="CW"), plan))
+            levels.append(Level(images, np.require(masks, requirements=["C", "W"]), plan))
         return levels
 
     def _check_fitted(self, images: np.ndarray) -> tuple[np.ndarray, list[Plan]]:

@@ -8,8 +8,8 @@ from pfs_lib.threads import launch
 PATCHES, ROUNDS = 20_000, 8  # for k-means
 WHITENING_FLOOR = 0.1  # on each variance, so that noise is not blown up
 # What is kept of each filter's votes: their mean, their mean where contrast is high, and nearly their largest.
-ROOTS = np.float32([1 / 2, 1 / 2, 1 / 8]).reshape(3, 1, 1)  # which bring each sum to an even spread
-EMPHASIS = np.float32([0.5, 0.5, 1.5]).reshape(3, 1, 1)  # on the largest, as a mean hides a small defect
+ROOTS = np.array([1 / 2, 1 / 2, 1 / 8], np.float32)[:, None, None]  # which bring each sum to an even spread
+EMPHASIS = np.array([0.5, 0.5, 1.5], np.float32)[:, None, None]  # on the largest: a mean hides a small defect
 
 
 def normalised_patches(images: np.ndarray, places: np.ndarray) -> np.ndarray:
