@@ -6,9 +6,9 @@ from functools import lru_cache
 
 import cv2
 import numpy as np
-from numba import njit
 
 from pfs_lib.data.dataset import check_images
+from pfs_lib.kernel_cache import cached_kernel
 from pfs_lib.pixels.base import check_number
 from pfs_lib.pixels.mosaic import gradients, map_chunks, mosaic, tile, to_grey, touching, untile
 
@@ -131,7 +131,7 @@ def _squared_gradient(grey: np.ndarray) -> np.ndarray:
     return _sum_of_squares(*gradients(grey, cv2.BORDER_REFLECT_101))  # cv2.Sobel's border rule
 
 
-@njit(nogil=True, cache=True)
+@cached_kernel()
 def _sum_of_squares(dx: np.ndarray, dy: np.ndarray) -> np.ndarray:
     out, x, y = np.empty(dx.size, np.int32), dx.ravel(), dy.ravel()
     for i in range(len(out)):

@@ -2,9 +2,9 @@
 
 import cv2
 import numpy as np
-from numba import njit
 
 from pfs_lib.data.dataset import check_images
+from pfs_lib.kernel_cache import cached_kernel
 from pfs_lib.pixels.base import ImageFeatures, Selector, check_number, select
 from pfs_lib.pixels.mosaic import map_chunks
 
@@ -31,7 +31,7 @@ def intensity_ranges(images: np.ndarray) -> np.ndarray:
     return np.stack([flat.min(1), flat.max(1)], 1).astype(np.int64)
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@cached_kernel(error_model="numpy")
 def encode_points(values: np.ndarray, points: np.ndarray, sizes: np.ndarray, ranges: np.ndarray) -> np.ndarray:
     """Eq. 1 for `values` (n, P, C) at `points` (n, P, 2) of images whose `sizes` and intensity `ranges` are (n, 2).
 

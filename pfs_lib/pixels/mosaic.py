@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import cv2
 import numpy as np
 import torch
-from numba import njit
+
+from pfs_lib.kernel_cache import cached_kernel
 
 CHUNK_PIXELS = 1 << 18  # enough to hide the cost of a call, and few enough to stay in the processor's cache
 
@@ -74,7 +75,7 @@ def touching(mask: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     return _seeded(labels.ravel().view(np.uint32), count, seeds.ravel()).reshape(mask.shape)
 
 
-@njit(nogil=True, cache=True)
+@cached_kernel()
 def _seeded(labels: np.ndarray, count: int, seeds: np.ndarray) -> np.ndarray:
     kept, out = np.zeros(count, np.bool_), np.empty(len(labels), np.bool_)
     for i in range(len(labels)):

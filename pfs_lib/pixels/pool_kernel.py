@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32, njit, prange, uint64
+from numba import float32, prange, uint64
+
+from pfs_lib.kernel_cache import cached_kernel
 
 REACH = 3  # how far from a key pixel any field reads, smoothing included
 SPARSE = 8  # reading a pixel out of order costs about as much as reading this many in a row
-_compile = njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+_compile = cached_kernel(fastmath=True, error_model="numpy")
 
 
 class Plan(NamedTuple):
@@ -164,7 +166,7 @@ def _pool_part(
             _mix_columns(columns, grids[i], plan, backward)
 
 
-@njit(parallel=True, nogil=True, cache=True)
+@cached_kernel(parallel=True)
 def pool_votes(
     parts: int, images: np.ndarray, masks: np.ndarray, plan: Plan, grids: np.ndarray, maps: np.ndarray
 ) -> None:

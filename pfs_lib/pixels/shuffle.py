@@ -3,7 +3,8 @@
 import zlib
 
 import numpy as np
-from numba import njit
+
+from pfs_lib.kernel_cache import cached_kernel
 
 MAX_SEED = 2**32 - 1
 
@@ -13,7 +14,7 @@ def image_seeds(images: np.ndarray, seed: int) -> np.ndarray:
     return np.array([zlib.crc32(image, seed) for image in np.ascontiguousarray(images)], np.uint64)
 
 
-@njit(nogil=True, cache=True)
+@cached_kernel()
 def draw(size: int, count: int, state: np.uint64) -> np.ndarray:
     """A bool array with `count` of its `size` entries set at random: Floyd's sampling, on Knuth's MMIX generator."""
     drawn = np.zeros(size, np.bool_)
