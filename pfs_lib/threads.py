@@ -32,8 +32,8 @@ def _start_pool() -> int:
 def launch(kernel: Callable[..., Any], work: float, *args: Any) -> Any:
     """Call `kernel(parts, *args)`, which must enter no `prange` when `parts` is 1. `work` is its rough cost in ns."""
     pool_size = _start_pool()
-    parts = min(torch.get_num_threads(), pool_size)
-    if parts == 1 or work < SERIAL_BELOW_NS or os.getpid() != _home_pid:
+    parts = 1 if work < SERIAL_BELOW_NS else min(torch.get_num_threads(), pool_size)
+    if parts == 1 or os.getpid() != _home_pid:
         return kernel(1, *args)
     with _pool_lock:
         if parts == pool_size:

@@ -205,6 +205,12 @@ def _unfold(
         store(sums, source, zero)
 
 
+@inlined
+def _add_up(grad_x: Array, row: int, index: int, terms: Any, column: int) -> None:
+    part = total(terms)
+    grad_x[row, index] = part + item(grad_x, row * grad_x.shape[1] + index) if column else part
+
+
 @serial
 def _backward(
     mode: int,
@@ -217,7 +223,7 @@ def _backward(
     taps: Taps,
     strip: Taps,
 ) -> None:
-    (n_in, n_bases, n_out), zero = layer.coefficients.shape, zeros(strip)
+    (_, n_bases, n_out), zero = layer.coefficients.shape, zeros(strip)
     height = n_bases + 2 * len(taps) + 1
     for first in range(inputs.start, inputs.stop, BLOCK):
         count = min(BLOCK, inputs.stop - first)
@@ -230,24 +236,23 @@ def _backward(
                 base = column * BLOCK * height
                 if grads.x.size or mode == NORMS:
                     _fold(layer, rows, first, count, column, work, taps, strip)
-                else:  # a first layer, where most of the time goes
-                    for row in rows:
+                for row in rows:
+                    if mode == OUTPUTS:  # where most of the time goes
                         grad = load_first(upstream, row * n_out + column, n_out - column, zero)
                         for lane in range(count):
                             _scatter(grad, work, base, height, row - top, lane, taps, strip)
-                    continue
-                for row in rows:
+                        for lane in range(count if grads.x.size else 0):
+                            slope = _edges(work.table, height, work.slopes, row - top, lane, taps, strip)
+                            _add_up(grads.x, row, first + lane, grad * slope, column)
+                        continue
                     for lane in range(count):
-                        source = first + lane if mode == NORMS else row
-                        grad = load_first(upstream, source * n_out + column, n_out - column, zero)
-                        if mode == NORMS:
-                            value = _edges(work.table, height, work.values, row - top, lane, taps, strip)
-                            grad = grad * (above(value, 0) - above(0, value))
+                        value = _edges(work.table, height, work.values, row - top, lane, taps, strip)
+                        grad = load_first(upstream, (first + lane) * n_out + column, n_out - column, zero)
+                        grad = grad * (above(value, 0) - above(0, value))
                         _scatter(grad, work, base, height, row - top, lane, taps, strip)
                         if grads.x.size:
-                            part = total(grad * _edges(work.table, height, work.slopes, row - top, lane, taps, strip))
-                            at = row * n_in + first + lane
-                            grads.x[row, first + lane] = part + item(grads.x, at) if column else part
+                            slope = _edges(work.table, height, work.slopes, row - top, lane, taps, strip)
+                            _add_up(grads.x, row, first + lane, grad * slope, column)
         for column in range(0, n_out, 16 * len(strip)):
             _unfold(layer, grads, first, count, column, work.sums, column * BLOCK * height, taps, strip)
 
