@@ -97,6 +97,15 @@ def test_a_trained_network_keeps_its_function(frozen):
     assert (stretched(x) - before).abs().max() > 0.05
 
 
+def test_weights_of_ones_own_on_raw_data_get_a_warning_whose_advice_works():
+    net, (x, y) = scrambled(KAN([2, 3, 1]), 0.3), gas()
+    with pytest.warns(UserWarning, match="keep_function=False"):
+        copy.deepcopy(net).fit_grid(x)
+    net.fit_grid(x, keep_function=False)
+    train(net, x, y)
+    assert r_squared(net, x, y) > 0.99
+
+
 def test_the_error_counts_what_a_new_scaling_does_to_silu():
     layer, x = scrambled(KANLinear(2, 3)), 30 * torch.randn(500, 2)
     before = scipy_activations(layer, x)
@@ -123,3 +132,13 @@ def test_bad_input_is_named_and_changes_nothing(x, message):
     with pytest.raises(ValueError, match=message):
         net.fit_grid(x)
     assert_close(net.state_dict(), before, atol=0, rtol=0)
+
+
+def test_a_float32_network_takes_float64_measurements_and_names_an_array():
+    net, (x, _) = KAN([2, 3, 1]), gas()
+    twin = copy.deepcopy(net)
+    net.fit_grid(x)
+    twin.fit_grid(x.double())
+    assert_close(twin.state_dict(), net.state_dict())
+    with pytest.raises(TypeError, match="expected a tensor"):
+        net.fit_grid(x.numpy())

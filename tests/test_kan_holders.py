@@ -133,3 +133,13 @@ def test_two_ranks_on_loopback(tmp_path, monkeypatch):
         for rank in ranks:
             rank.kill()
     assert [rank.returncode for rank in ranks] == [0, 0], "\n".join(errors)
+
+
+@every_change
+def test_training_goes_on_after_a_change_in_inference_mode(change, x):
+    net, y = KAN([2, 3, 1]), x[:, :1].sin()
+    optimizer = optim.Adam(net.parameters(), 0.03)
+    before = train(net, x, y, 3, optimizer)
+    with torch.inference_mode():
+        change(net, x)
+    assert train(net, x, y, 20, optimizer) < before

@@ -93,3 +93,9 @@ def test_layer_inputs_reaches_into_any_model():
     assert_close(seen[model[2]], model[:2](x))
     model(2 * x)
     assert seen[model[0]] is x
+
+
+def test_a_layer_that_is_used_twice_is_regularised_on_both_its_inputs():
+    net, x = KAN([2, 2, 2]), torch.rand(9, 2)
+    layer = net.layers[1] = net.layers[0]
+    assert_close(net.regularization_loss(x), layer.regularization_loss(x) + layer.regularization_loss(layer(x)))

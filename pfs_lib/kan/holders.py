@@ -43,6 +43,7 @@ def averaged_copies(layer: nn.Module) -> list[Any]:
     return [module for average in averages for module in average.modules() if module in copies]
 
 
+@torch.inference_mode(False)  # as in a validation hook, whose tensors could never be trained
 def overwrite(parameter: nn.Parameter, values: Tensor, nearest: Tensor, optimizer: Optimizer | None) -> None:
     """Give `parameter` new values, of any grid size. It stays the same object, so all who hold it go on with it.
 
@@ -54,20 +55,19 @@ def overwrite(parameter: nn.Parameter, values: Tensor, nearest: Tensor, optimize
         # Only a change of dtype makes autograd forget the old shape while the last step's graph is alive.
         parameter.data = parameter.new_empty(0, dtype=torch.complex64)
         parameter.data = values.new_empty(values.shape)
-    parameter.detach().copy_(values)
+        if torch.__version__ < "2.5":  # its compiled code never checks a parameter's shape again
+            torch.compiler.reset()
+    parameter.detach().copy_(values.detach())
     known = optimizer is not None and _trains(optimizer, parameter) and not resized
     found: list[Any] = [optimizer] if known else _alive(Optimizer, DistributedDataParallel)
     optimizers = {id(each.state): each for each in found if _trains(each, parameter)}  # wrappers may share a state
     for each in optimizers.values():
         _carry_state(each, parameter, old_shape, nearest)
-    for each in found:
-        if (
-            resized
-            and isinstance(each, DistributedDataParallel)
-            and any(held is parameter for held in each.parameters())
-        ):
-            each._remove_autograd_hooks()  # or they would fire beside those of the next wrapper
-            each.register_forward_pre_hook(_refuse_outdated_wrapper)
+    wrappers = (each for each in found if resized and isinstance(each, DistributedDataParallel))
+    for wrapper in wrappers:
+        if any(held is parameter for held in wrapper.parameters()):
+            wrapper._remove_autograd_hooks()  # or they would fire beside those of the next wrapper
+            wrapper.register_forward_pre_hook(_refuse_outdated_wrapper)
 
 
 def _trains(holder: Any, parameter: nn.Parameter) -> bool:

@@ -1,6 +1,7 @@
 """What all KAN layers share: a matrix of learnable edge functions, their grids and their regulariser."""
 
 import math
+import warnings
 from numbers import Integral
 from typing import Any
 from uuid import uuid4
@@ -18,6 +19,10 @@ Device = torch.device | str | None
 WEIGHTS = "coefficients", "spline_weight", "base_weight"
 LARGEST_SILU = 10  # a larger value would swamp the gradients of the splines
 REFIT_CHUNK = 2**11  # channels × bases refitted at once
+KEPT_A_STRAY_FUNCTION = (
+    "fit_grid is keeping this layer's function, though an input lay far beyond its grid, and training may not recover "
+    "from that. To start afresh, as after an initialisation of your own, pass keep_function=False"
+)
 
 
 def _check_count(name: str, value: int, least: int) -> None:
@@ -144,6 +149,8 @@ class SplineLayer(nn.Module):
             keep_function = not self.is_untrained()
         if keep_function:  # the splines can only approximate a change of SiLU, so it stays wherever it copes
             copes = splines.silu(samples.amax(0), self.scaling) < LARGEST_SILU
+            if (~copes & (samples.amin(0) > self.grid[1])).any():
+                warnings.warn(KEPT_A_STRAY_FUNCTION, stacklevel=3)
             new = new._replace(scaling=self.scaling.where(copes, new.scaling))
         return self._move_to(new, optimizer, samples, refit=keep_function)
 
@@ -169,6 +176,8 @@ class SplineLayer(nn.Module):
         return self._move_to(Grid(self.grid, grid_size, self.scaling), optimizer)
 
     def _samples(self, x: Tensor) -> Tensor:
+        if not isinstance(x, Tensor):
+            raise TypeError(f"expected a tensor, as from torch.tensor(values); got {type(x).__name__}")
         samples = self.channel_values(x).detach().to(self.grid)
         if self.replicated:
             samples = holders.from_all_ranks(samples)
@@ -228,7 +237,9 @@ class SplineLayer(nn.Module):
         # A module's attributes are slow to reach: these five would take a seventh of a call on one row.
         buffers: Any = self._buffers
         own: Any = self._parameters
-        grid, scaling = self._for_each_tap(buffers["grid"], 1), self._for_each_tap(buffers["scaling"], 1)
+        grid, scaling = buffers["grid"], buffers["scaling"]
+        if self._taps > 1:
+            grid, scaling = self._for_each_tap(grid, 1), self._for_each_tap(scaling, 1)
         weights = [own[name] if name in own else getattr(self, name) for name in WEIGHTS]  # a mask replaces a parameter
         return dispatch.reduce_edges(mode, self.polynomials, rows, grid, scaling, *weights)
 

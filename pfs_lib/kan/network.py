@@ -121,7 +121,8 @@ class KAN(nn.Module):
 
     def _walk(self, x: Tensor) -> Iterator[tuple[KANLinear, Tensor]]:
         """Each layer with its input."""
-        for layer in self.layers:
+        *hidden, last = self.layers
+        for layer in hidden:
             yield layer, x
-            if layer is not self.layers[-1]:
-                x = layer(x)
+            x = layer(x.to(layer.grid.dtype))  # each layer's own methods take any precision too
+        yield last, x
