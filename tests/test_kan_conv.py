@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from pfs_lib import KANConv1d, KANConv2d, KANConv3d
-from pfs_lib.kan import splines
+from pfs_lib.kan import dispatch, splines
 from pfs_lib.models.blocks import SharedKANConv2d
 from tests.kan_reference import misplaced, scipy_edges, scrambled
 
@@ -68,7 +68,7 @@ def test_every_form_of_every_rank_agrees_with_the_loop(form, margins, dtype):
 def test_each_rank_takes_its_namesakes_arguments_and_the_kernels(rank, monkeypatch):
     ours, namesake = RANKS[rank]
     assert list(signature(ours).parameters)[:11] == list(signature(namesake).parameters)
-    monkeypatch.setattr(splines, "bases", None)
+    monkeypatch.setattr(splines, "local_bases", None)
     conv, x = ours(2, 3, 2, bias=True), torch.randn(4, 2, *[5] * rank)
     (conv(x).sum() + conv.regularization_loss(x)).backward()
     assert all(parameter.grad.any() for parameter in conv.parameters())
@@ -130,3 +130,19 @@ def test_wrong_channels_and_arguments_raise():
 def test_the_papers_layer_applies_the_same_kernels_to_each_channel():
     shared, x = SharedKANConv2d(5, 5), torch.randn(2, 3, 6, 6)
     assert_close(shared(x), torch.cat([shared.kernels(x[:, [channel]]) for channel in range(3)], 1))
+
+
+def test_the_plain_formula_holds_no_expanded_input_and_gives_the_same_in_chunks(monkeypatch):
+    conv, x = KANConv2d(2, 3, 3, bias=True).double(), torch.randn(7, 2, 6, 6, dtype=torch.float64, requires_grad=True)
+
+    def results():
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda held: sizes.append(held.numel()) or held, lambda t: t):
+            y = conv(x)
+        return max(sizes), [y, *torch.autograd.grad(y.square().sum(), [x, *conv.parameters()])]
+
+    held_whole, whole = results()
+    monkeypatch.setattr(dispatch, "PLAIN_CHUNK", 1500)
+    held, chunked = results()
+    assert_close(chunked, whole)
+    assert held < 1500 < held_whole

@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.interpolate import BSpline
 from torch.testing import assert_close
 
 from pfs_lib import KAN, KANLinear
@@ -84,7 +85,7 @@ def test_kernel_gradients_of_the_regulariser_agree_with_the_plain_formula(input_
 
 
 def test_float32_on_the_cpu_takes_the_kernels(monkeypatch):
-    monkeypatch.setattr(splines, "bases", None)
+    monkeypatch.setattr(splines, "local_bases", None)
     net, x = KAN([4, 3, 2]), torch.rand(5, 4)
     (net(x).sum() + net.regularization_loss(x)).backward()
     assert all(parameter.grad.any() for parameter in net.parameters())
@@ -189,3 +190,36 @@ def test_infinite_inputs_give_the_same_on_both_paths(n_out):
     for method, rows in (("strongest_edges", x), ("edge_norms", x), ("forward", x.clamp_min(0))):
         ours, expected = getattr(fast, method)(rows), getattr(plain, method)(rows.double())
         assert_close(ours, expected.float(), equal_nan=True)
+
+
+@pytest.mark.parametrize("order", [0, 1, 3, 4])
+def test_every_derivative_is_exact_on_the_knots_too(order):
+    layer = scrambled(KANLinear(1, 1, grid_size=4, spline_order=order))
+    layer.base_weight.data.zero_()
+    x = torch.tensor([[-1.0], [-0.5], [0], [0.3], [0.5]])
+    coefficients = (layer.coefficients * layer.spline_weight).detach().flatten().double()
+    spline = BSpline(-1 + np.arange(-order, 5 + order) / 2, coefficients, order)
+    for dtype in (torch.float32, torch.float64):
+        inputs = x.to(dtype, copy=True).requires_grad_()
+        y = layer.to(dtype)(inputs)
+        for count in range(1, order + 2):
+            (y,) = torch.autograd.grad(y.sum(), inputs, create_graph=True)
+            np.testing.assert_allclose(y.detach(), spline(x, count), atol=1e-4, rtol=1e-5)
+
+
+def test_second_derivatives_of_a_layer_that_is_applied_twice():
+    fast, x, results = misplaced(scrambled(KANLinear(2, 2), 0.5)), torch.rand(6, 2), []
+    for layer in (fast, copy.deepcopy(fast).double()):
+        inputs = x.to(layer.grid.dtype, copy=True).requires_grad_()
+        slopes = torch.autograd.grad(layer(layer(inputs)).sum(), [inputs, *layer.parameters()], create_graph=True)
+        penalty = sum(slope.square().sum() for slope in slopes)
+        results.append([*slopes, *torch.autograd.grad(penalty, [inputs, *layer.parameters()])])
+    assert_close(*results, check_dtype=False, atol=1e-4, rtol=1e-4)
+
+
+def test_a_first_call_in_inference_mode_does_not_spoil_training():
+    layer, x = KANLinear(2, 2, grid_size=37, dtype=torch.float64), torch.rand(3, 2, dtype=torch.float64)
+    with torch.inference_mode():
+        layer(x)
+    layer(x.requires_grad_()).sum().backward()
+    assert x.grad.all()

@@ -12,6 +12,7 @@ from torch import nn
 from torch.autograd import forward_ad
 from torch.optim import swa_utils
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from pfs_lib import KAN, KANConv2d, KANLinear
@@ -118,6 +119,7 @@ def test_export_with_any_batch_size(x):
     assert_close(exported.module()(x[:3] * 2), model(x[:3] * 2))
 
 
+@pytest.mark.filterwarnings("error:There is a performance drop")
 def test_vmap_and_jacobians(x):
     model = small_model()
     assert_close(torch.vmap(model)(x[:, None])[:, 0], model(x))
@@ -159,8 +161,25 @@ def test_flops_are_counted_alike_in_every_dtype(x):
                 y.sum().backward()
         return counter.get_total_flops()
 
-    assert count(KANLinear(64, 32), torch.randn(10, 64), False) == 2 * 10 * 64 * 9 * 32
+    for_bases, for_edges = 4 * 4, 9 * 32  # multiply-adds for each input
+    assert count(KANLinear(64, 32), torch.randn(10, 64), False) == 2 * 10 * 64 * (for_bases + for_edges)
     assert count(small_model(), x, True) == count(small_model().double(), x.double(), True)
+
+
+def test_the_plain_formula_takes_few_operations():
+    """On a GPU each is a launch, and launches bound a small network."""
+    operations = []
+
+    class Record(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            operations.append(operation)
+            return operation(*args, **(kwargs or {}))
+
+    net, x = KAN([244, 24, 10], dtype=torch.float64), torch.rand(64, 244, dtype=torch.float64)
+    upstream = torch.ones_like(net(x))  # the first call also makes the constants
+    with Record():
+        net(x).backward(upstream)
+    assert 0 < sum(not operation.is_view for operation in operations) <= 64
 
 
 def test_the_half_precision_regulariser_does_not_overflow():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -67,13 +68,23 @@ class KANConv(SplineLayer):
         self.bias = nn.Parameter(self.base_weight.new_zeros(out_channels)) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
+        padded, convolve = self._padded(x), partial(self._convolve, self._kernel())
+        if dispatch.kernels_apply(padded, self.grid):
+            y = convolve(padded)
+        else:  # the plain formula holds several temporaries as large as the expanded input
+            n_functions = self.grid_size + self.spline_order + 1
+            y = dispatch.in_chunks(convolve, padded, math.prod(padded.shape[1:]) * n_functions)
+        return y if x.ndim == y.ndim else y[0]
+
+    def _convolve(self, kernel: Tensor, padded: Tensor) -> Tensor:
         # Each pixel is expanded once, into G + k + 1 channels; Eq. 3 is then an ordinary convolution over those.
-        pixels = self._padded(x).movedim(1, -1)  # (N, *axes, in)
+        pixels = padded.movedim(1, -1)  # (N, *axes, in)
         expanded = dispatch.expand(pixels, self.grid, self.scaling, self.grid_size, self.polynomials)
         channels = expanded.flatten(-2).movedim(-1, 1)  # (N, in × basis, *axes), channels last in memory
+        if channels.is_mps:  # its convolution ignores a weight's strides
+            channels, kernel = channels.contiguous(), kernel.contiguous()
         convolve = getattr(functional, f"conv{len(self.axes)}d")
-        y = convolve(channels, self._kernel(), self.bias, self.stride, 0, self.dilation, self.groups).contiguous()
-        return y if x.ndim == y.ndim else y[0]
+        return convolve(channels, kernel, self.bias, self.stride, 0, self.dilation, self.groups).contiguous()
 
     def _kernel(self) -> Tensor:
         """The weights of that ordinary convolution. Here `in` and `out` count one group's channels."""

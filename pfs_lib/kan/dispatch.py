@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 from pfs_lib.kan import splines
@@ -27,7 +26,7 @@ def reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) -> Tenso
 
     `tensors` are x (rows, inputs), the grid, the scaling, and the three weights as `splines.fold` takes them.
     """
-    if not _kernels_apply(*tensors):
+    if not kernels_apply(*tensors):
         return plain_reduce_edges(mode, polynomials, *tensors)
     if torch.is_grad_enabled():
         return _ReduceEdges.apply(mode, polynomials, *tensors)
@@ -36,7 +35,7 @@ def reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) -> Tenso
 
 def expand(x: Tensor, grid: Tensor, scaling: Tensor, grid_size: int, polynomials: Polynomials) -> Tensor:
     """`splines.expand`."""
-    function = _Expand.apply if _kernels_apply(x, grid, scaling) else splines.expand
+    function = _Expand.apply if kernels_apply(x, grid, scaling) else splines.expand
     return function(x, grid, scaling, grid_size, polynomials)
 
 
@@ -46,42 +45,37 @@ def plain_reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) ->
     n_in, height, n_out = table.shape
 
     def reduce(rows: Tensor) -> Tensor:
-        expanded = splines.expand(rows, grid, scaling, height - len(polynomials), polynomials)
+        expanded = expand(rows, grid, scaling, height - len(polynomials), polynomials)
         if mode == OUTPUTS:
             return expanded.flatten(1) @ table.flatten(0, 1)
         sizes = (expanded.transpose(0, 1) @ table).abs()  # (inputs, rows, outputs)
         return sizes.sum(1, dtype=torch.promote_types(sizes.dtype, torch.float32)) if mode == NORMS else sizes.amax(2).T
 
-    step = max(1, PLAIN_CHUNK // (n_in * (height if mode == OUTPUTS else height + n_out)))
-    if _transformed() or len(x) <= step:  # splitting would pin a traced batch size
-        return reduce(x)
+    join = sum if mode == NORMS else torch.cat
+    return in_chunks(reduce, x, n_in * (height if mode == OUTPUTS else height + n_out), join)
+
+
+def in_chunks(function: Callable[[Tensor], Tensor], x: Tensor, row_size: int, join: Any = torch.cat) -> Tensor:
+    """`function(x)` in bounded memory. Its largest temporary has `row_size` values for each row of x."""
+    if splines.transformed() or len(x) == 1 or len(x) * row_size <= PLAIN_CHUNK:  # a split would pin traced sizes
+        return function(x)
     # Recomputed in the backward pass, or autograd would hold every chunk's temporaries at once.
-    chunks = (checkpoint(reduce, rows, use_reentrant=False, preserve_rng_state=False) for rows in x.split(step))
-    return sum(chunks, next(chunks)) if mode == NORMS else torch.cat(list(chunks))
+    chunks = x.split(max(1, PLAIN_CHUNK // row_size))
+    return join([checkpoint(function, rows, use_reentrant=False, preserve_rng_state=False) for rows in chunks])
 
 
-def _kernels_apply(*tensors: Tensor) -> bool:
+def kernels_apply(*tensors: Tensor) -> bool:
     for tensor in tensors:
         if tensor.dtype is not torch.float32 or not tensor.is_cpu:
             return False
     # A dispatch mode, such as a FLOP counter, must see each operation. torch has no public test for one.
-    return not (_transformed() or torch._C._len_torch_dispatch_stack())
-
-
-def _transformed() -> bool:
-    """Whether torch is compiling, tracing, vectorising or forward-differentiating, none of which sees into a kernel."""
-    return (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or torch._C._are_functorch_transforms_active()  # torch has no public test for this
-        or forward_ad._current_level >= 0  # the public `unpack_dual` would take a call for each tensor
-    )
+    return not (splines.transformed() or torch._C._len_torch_dispatch_stack())
 
 
 def _needs_plain_backward(upstream: Tensor) -> bool:
     """Under `create_graph=True`, or with a batch of gradients at once."""
     batched = torch._C._functorch.is_legacy_batchedtensor(upstream)  # torch has no public test for this
-    return batched or torch.is_grad_enabled() or not _kernels_apply(upstream)
+    return batched or torch.is_grad_enabled() or not kernels_apply(upstream)
 
 
 @cache
@@ -114,8 +108,14 @@ def _kernel_reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) 
 
 
 def _plain_gradients(formula: Callable[..., Tensor], inputs: tuple[Tensor, ...], upstream: Tensor) -> Any:
-    *_, pull_back = torch.func.vjp(formula, *inputs)
-    return pull_back(upstream)
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Views keep autograd from following one input back to another, as when a layer is applied twice.
+        inputs = tuple(tensor.view_as(tensor) for tensor in inputs)
+        output = formula(*inputs)
+    wanted = [tensor for tensor in inputs if tensor.requires_grad]
+    gradients = iter(torch.autograd.grad(output, wanted, upstream, create_graph=create_graph))
+    return [next(gradients) if tensor.requires_grad else None for tensor in inputs]
 
 
 class _ReduceEdges(torch.autograd.Function):
@@ -163,8 +163,14 @@ class _Expand(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> Any:
         x, grid, scaling = ctx.saved_tensors
         if _needs_plain_backward(upstream):
-            formula = partial(splines.expand, grid_size=ctx.grid_size, polynomials=ctx.polynomials)
-            return *_plain_gradients(formula, (x, grid, scaling), upstream), None, None
+            # The bases' slopes are polynomials too, so `expand` gives derivatives of every order.
+            (low, high), (centre, radius) = grid, scaling
+            slopes = expand(x, grid, scaling, ctx.grid_size, splines.derivatives(ctx.polynomials))
+            through_bases = (upstream * slopes)[..., :-1].sum(-1) * (ctx.grid_size / (high - low))
+            scaled = (x - centre) / radius
+            gate = scaled.sigmoid()
+            through_silu = upstream[..., -1] * gate * (1 + scaled * (1 - gate)) / radius
+            return through_bases + through_silu, None, None, None, None
         grad_x = x.new_empty(x.shape)
         _launch_expand(x, grid, scaling, ctx.polynomials, upstream, grad_x)
         return grad_x, None, None, None, None

@@ -88,6 +88,8 @@ def _moments(points: Tensor, old: Grid, new: Grid, polynomials: Polynomials) -> 
         rows = rows.cpu().double()
         new_index, new_values = splines.local_bases(rows, new.ends, new.size, polynomials)
         old_index, old_values = splines.local_bases(rows, old.ends, old.size, polynomials)
+        new_values[new_index == n_new] = old_values[old_index == n_old - 1] = 0  # bases that do not exist
+        new_index = new_index.clamp_max(n_new - 1)
         lost = (splines.silu(rows, old.scaling) - splines.silu(rows, new.scaling)).unsqueeze(-1)
         lost_index = (first_old + n_old - 1).expand(lost.shape)
         index = torch.cat([first_new + new_index, first_old + old_index, lost_index], -1)  # (rows, channels, 2k + 3)
