@@ -59,7 +59,7 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
     size: the (height, width) to work at; None is that of a uint8 array, and is chosen from any other images.
     framing: "crop", "pad" or "stretch" for images of another shape; None crops, unless that would lose much.
     calibrate: train again without some of the images, and scale the probabilities to the results on those.
-    device: where to train; None is whichever torch offers. The fitted classifier lives on the CPU.
+    device: where to train; None is CUDA if it works, or else the CPU. The fitted classifier lives on the CPU.
     verbose: show training's progress; None does so once it has taken a while.
 
     Fitting sets `classes_`, `preparation_`, `image_shape_`, `features_`, `mirrors_`, `convolutions_`, `network_` (a

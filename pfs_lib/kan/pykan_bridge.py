@@ -4,13 +4,14 @@ pykan applies SiLU to a layer's inputs as they come, but it can scale and shift 
 scaling here is the previous layer's affine map there.
 """
 
-import random
 from collections.abc import Sequence
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.random import fork_rng
 
 from pfs_lib.kan.linear import KANLinear
 
@@ -27,11 +28,9 @@ def to_pykan(layers: Sequence[KANLinear]) -> Any:
     shapes = [(layer.out_features, layer.grid_size, layer.spline_order) for layer in layers]
     widths, sizes, orders = map(list, zip(*[(len(centre), 2, 1)] * scaled, *shapes, strict=True))
     sizes, orders = (each if len(set(each)) > 1 else each[0] for each in (sizes, orders))
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):  # pykan's constructor reseeds everything
+    # pykan's constructor reseeds Python, NumPy and every device. It may draw on the CPU, but not reseed.
+    with patch("torch.manual_seed"), patch("numpy.random.seed"), patch("random.seed"), fork_rng(devices=[]):
         twin = kan.KAN([len(centre), *widths], grid=sizes, k=orders, auto_save=False)
-    random.setstate(python_state)
-    np.random.set_state(numpy_state)
     if layers[0].grid.dtype == torch.float64:
         twin.double()
     if scaled:

@@ -19,6 +19,11 @@ SPLINES: dict[str, Any] = {"grid_size": 2, "spline_order": 2, "grid_range": (-2,
 SPLINE_WEIGHT = 0.5  # Adam moves a spline in proportion to this; the usual 1/√fan-in is slow for short runs
 
 
+def layout(device: torch.device) -> torch.memory_format:
+    """Channels last, except on MPS, which gives batch norm wrong gradients then and ignores a weight's strides."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
 class AsGrid(nn.Module):
     """`SplinePool`'s flat features as (N, channels, cells, cells) with unit spread."""
 
@@ -28,14 +33,14 @@ class AsGrid(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         grid = (3 * x).unflatten(1, (self.cells, self.cells, -1))  # (N, cells, cells, channels)
-        return grid.movedim(3, 1)
+        return grid.movedim(3, 1).contiguous(memory_format=layout(x.device))
 
 
 class ChannelsLast(nn.Module):
     """The memory layout in which batch norm and max-pooling are fast on small grids."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.contiguous(memory_format=torch.channels_last)
+        return x.contiguous(memory_format=layout(x.device))
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from tqdm.auto import trange
 
 from pfs_lib.kan.layer import Device, SplineLayer
 from pfs_lib.kan.recording import layer_inputs
+from pfs_lib.models.pooled import layout
 from pfs_lib.pixels.augment import mirrored, mirrorings
 from pfs_lib.training.devices import choose_device, clock, seeded
 from pfs_lib.training.evaluation import Features, predict_logits
@@ -56,7 +57,7 @@ def fit(
     if recipe.patience and monitor is None:
         raise ValueError("a recipe with patience needs validation images to monitor")
     device, history = choose_device(device), History()
-    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(device, memory_format=layout(device))  # type: ignore[call-overload]
     rows = np.arange(len(labels)) if weights is None else np.flatnonzero(weights)
     targets = torch.tensor(np.asarray(labels)[rows], dtype=torch.long, device=device)
     steps = math.ceil(len(targets) / recipe.batch_size)
@@ -66,7 +67,7 @@ def fit(
 
     delay = PROGRESS_DELAY_S if progress is None else 0
     epochs = trange(1, recipe.epochs + 1, unit="epoch", leave=False, disable=progress is False, delay=delay)
-    with seeded(seed), epochs:
+    with seeded(seed, device), epochs:
         for epoch in epochs:
             start = clock(device)
             inputs = next(views)
