@@ -4,7 +4,7 @@ channels:
   - conda-forge
 dependencies:
   - python>=3.11,<3.14
-  - pytorch-cpu>=2.13  # for CUDA: pytorch-gpu
+  - pytorch-cpu>=2.4  # for CUDA: pytorch-gpu
   - cloudpickle>=3
   - distributed>=2025.1
   - hatchling>=1.27
@@ -21,9 +21,9 @@ dependencies:
   - nbval>=0.11
   - numba>=0.61
   - numpy>=2.0
-  - pandas>=2.2
+  - pandas>=2.2.2
   - papermill>=2.6
-  - pillow>=11
+  - pillow>=11.3
   - pooch>=1.8
   - pytest>=8
   - pyyaml>=6
@@ -35,5 +35,5 @@ dependencies:
   - tqdm>=4.66
   - pip
   - pip:
-      - opencv-python-headless>=4.10
+      - opencv-python-headless>=4.10.0.84
       - pykan>=0.2.8,<0.3

@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 import torch
 from torch import distributed
+from torch.distributed import fsdp
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
@@ -44,7 +44,7 @@ def replicas_make_the_same_changes(x, y, build_optimizer, **settings):
 
 
 def a_sharded_model_refuses(x):
-    net = fully_shard(KAN([2, 4]), mesh=init_device_mesh("cpu", (2,)))
+    net = fsdp.fully_shard(KAN([2, 4]), mesh=init_device_mesh("cpu", (2,)))
     for _ in ("sharded", "gathered by a forward pass"):
         with pytest.raises(RuntimeError, match="sharded"):
             net.update_grid(x)
@@ -67,7 +67,8 @@ if __name__ == "__main__":
     y = x[:, :1].sin()
     replicas_make_the_same_changes(x, y, torch.optim.Adam, broadcast_buffers=False)
     replicas_make_the_same_changes(x, y, lambda weights: ZeroRedundancyOptimizer(weights, torch.optim.Adam))
-    a_sharded_model_refuses(x)
+    if hasattr(fsdp, "fully_shard"):  # in older releases of torch it needs CUDA
+        a_sharded_model_refuses(x)
     holders.RANKS_TIMEOUT = timedelta(seconds=2)
     holders._side_group.cache_clear()
     distributed.barrier()

@@ -4,12 +4,12 @@ import json
 from collections import defaultdict
 from pathlib import Path
 
-import golden
 import numpy as np
 import pytest
 
 from pfs_lib.models import pooled
 from study.runs import RESULTS_VERSIONS
+from tests import golden
 
 ROUNDING = 2e-4
 STORED = golden.stored()

@@ -20,7 +20,8 @@ PEERS = "convkan", "inkan", "pykan", "triton"
 
 
 def machine(device: torch.device) -> str:
-    processor = f"{torch.cpu.get_capabilities()['cpu_name']} ({get_cpu_capability()})"
+    named = hasattr(torch.cpu, "get_capabilities")  # older releases of torch cannot name the processor
+    processor = f"{torch.cpu.get_capabilities()['cpu_name'] if named else platform.machine()} ({get_cpu_capability()})"
     gpu = f", {torch.cuda.get_device_name(device)}" if device.type == "cuda" else ""
     return f"{processor}, {os.cpu_count()} cores{gpu}"
 
