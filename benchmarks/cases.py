@@ -33,13 +33,22 @@ def _compare(case: str, rivals: dict[str, Work], device: torch.device, inkan: di
 
 
 def _bind(models: dict[str, nn.Module], use: Callable[..., object], x: Tensor) -> dict[str, Work]:
-    return {name: partial(use, model.to(x.device), x) for name, model in models.items()}
+    return {name: partial(use, model.to(x.device, x.dtype), x) for name, model in models.items()}
 
 
 def _step(model: nn.Module, x: Tensor) -> None:
     model.zero_grad()
     x.grad = None
     model(x).square().mean().backward()
+
+
+def _laplace_step(model: nn.Module, x: Tensor) -> None:
+    """As a physics-informed network takes for Laplace's equation."""
+    model.zero_grad()
+    x.grad = None
+    (slopes,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+    curvatures = (torch.autograd.grad(each.sum(), x, create_graph=True)[0][:, i] for i, each in enumerate(slopes.T))
+    sum(curvatures).square().mean().backward()
 
 
 @torch.no_grad()
@@ -51,16 +60,34 @@ def _uniform(*shape: int, device: torch.device) -> Tensor:
     return 2 * torch.rand(shape, device=device) - 1
 
 
+def _name(widths: list[int], rows: int) -> str:
+    return f"{'→'.join(map(str, widths))}, batch {rows:,}"
+
+
 def training_step(device: torch.device) -> Rows:
     for widths, rows, grid in product(WIDTHS, (64, 1024), (5, 10, 20)):
         x = _uniform(rows, widths[0], device=device)
-        models = {"ours": pfs_lib.KAN(widths, grid)} | peers.pykan(widths, grid)
+        models = {"ours": pfs_lib.KAN(widths, grid)} | peers.pykan(widths, grid) | peers.efficient_kan(widths, grid)
         if "pykan" in models:
             models["pykan"].to(device)
         case = f"{'→'.join(map(str, widths))}, batch {rows}, grid {grid}"
         yield from _compare(
             case, _bind(models, _step, x), device, _bind(peers.inkan_settings(widths, grid, rows), _step, x)
         )
+
+
+def float64_step(device: torch.device) -> Rows:
+    for widths, rows in product(WIDTHS[:3:2], (64, 1024)):
+        x = _uniform(rows, widths[0], device=device).double()
+        ours, inkan = {"ours": pfs_lib.KAN(widths)}, peers.inkan_settings(widths, 5, rows)
+        yield from _compare(_name(widths, rows), _bind(ours, _step, x), device, _bind(inkan, _step, x))
+
+
+def second_derivatives(device: torch.device) -> Rows:
+    for widths, rows in product(([2, 5, 1], [2, 16, 16, 1]), (256, 4096)):
+        x = _uniform(rows, widths[0], device=device).requires_grad_()
+        ours, inkan = {"ours": pfs_lib.KAN(widths)}, peers.inkan_settings(widths, 5, rows, compiled=False)
+        yield from _compare(_name(widths, rows), _bind(ours, _laplace_step, x), device, _bind(inkan, _laplace_step, x))
 
 
 def inference(device: torch.device) -> Rows:
@@ -70,7 +97,7 @@ def inference(device: torch.device) -> Rows:
             _bind(models, _infer, x)
             for models in ({"ours": pfs_lib.KAN(widths)}, peers.inkan_settings(widths, 5, rows))
         )
-        yield from _compare(f"{'→'.join(map(str, widths))}, batch {rows:,}", ours, device, inkan)
+        yield from _compare(_name(widths, rows), ours, device, inkan)
 
 
 def _our_loop(model: nn.Module, x: Tensor) -> None:
@@ -97,13 +124,15 @@ def convolution_step(device: torch.device) -> Rows:
         # Only a first layer, which reads the image, can do without its input's gradient.
         x = _uniform(64, channels, side, side, device=device).requires_grad_(channels > 1)
         model = nn.Sequential(pfs_lib.KANConv2d(channels, kernels, 3))
-        rivals = _bind({"ours": model} | peers.convkan(model), _step, x)
+        rivals = _bind({"ours": model} | peers.convolutions(model), _step, x)
         yield from _compare(f"{channels}→{kernels} at {side}², batch 64", rivals, device)
 
 
 def kkan_epoch(device: torch.device) -> Rows:
     model, x = pfs_lib.build_model("KKAN (Small)"), _uniform(6016, 1, 28, 28, device=device)
-    yield from _compare("6,016 images, batch 64", _bind({"ours": model} | peers.convkan(model), _our_loop, x), device)
+    yield from _compare(
+        "6,016 images, batch 64", _bind({"ours": model} | peers.convolutions(model), _our_loop, x), device
+    )
 
 
 def _tiled(dataset: str, count: int) -> np.ndarray:
@@ -176,6 +205,8 @@ def budgets(device: torch.device) -> Rows:
 
 CASES = {
     "KAN forward + backward": training_step,
+    "KAN step in float64": float64_step,
+    "KAN step with second derivatives": second_derivatives,
     "KAN inference": inference,
     "PFSKAN (M) epoch": pfskan_epoch,
     "KANConv2d forward + backward": convolution_step,

@@ -20,7 +20,6 @@ from torch import Tensor, nn
 
 from pfs_lib import KAN
 
-EQUATIONS = "I.6.20", "I.6.20b", "I.9.18", "I.12.11", "I.13.12"
 SIGNAL = "membrane potential"
 ROWS, WINDOW, HIDDEN = 1000, 8, 5
 PHASES, GRADIENTS = 20, 50  # the gradients of each phase; grids may move between phases
@@ -38,6 +37,12 @@ class Recipe(NamedTuple):
 class Rows(NamedTuple):
     x: Tensor
     y: Tensor
+
+
+class Fitted(NamedTuple):
+    net: nn.Module
+    seconds: float  # of the processor, for training and grid changes
+    gradient_seconds: float  # the part spent in forward and backward passes
 
 
 class Task(NamedTuple):
@@ -91,8 +96,7 @@ def pykan(widths: list[int], seed: int) -> tuple[nn.Module, Callable[..., object
 RIVALS = {"ours": ours, "pykan": pykan}
 
 
-def fit(who: str, train: Rows, recipe: Recipe, seed: int) -> tuple[nn.Module, float]:
-    """The trained model, and the processor seconds that its training and grid changes took."""
+def fit(who: str, train: Rows, recipe: Recipe, seed: int) -> Fitted:
     net, move_grids = RIVALS[who]([train.x.shape[1], HIDDEN, 1], seed)
     weights, rate = list(net.parameters()), LEARNING_RATES[recipe.optimizer]
     if recipe.optimizer == "L-BFGS":  # as pykan's `fit` sets it up, but stopped by the count of gradients
@@ -102,10 +106,14 @@ def fit(who: str, train: Rows, recipe: Recipe, seed: int) -> tuple[nn.Module, fl
     else:
         optimizer = torch.optim.Adam(weights, rate, fused=True)
 
+    passes = []
+
     def gradient() -> Tensor:
-        net.zero_grad()
+        optimizer.zero_grad()
+        start = time.process_time()
         loss = nn.functional.mse_loss(net(train.x), train.y)
         loss.backward()
+        passes.append(time.process_time() - start)
         return loss
 
     start = time.process_time()
@@ -118,7 +126,7 @@ def fit(who: str, train: Rows, recipe: Recipe, seed: int) -> tuple[nn.Module, fl
         optimizer.param_groups[0]["lr"] = rate * (1 + math.cos(math.pi * phase / PHASES)) / 2
         for _ in range(GRADIENTS):
             optimizer.step(gradient)
-    return net, time.process_time() - start
+    return Fitted(net, time.process_time() - start, sum(passes))
 
 
 @torch.no_grad()
@@ -133,36 +141,39 @@ def load(name: str, seed: int) -> Task:
 def tune(name: str, who: str) -> Recipe:
     task, errors = load(name, TUNING_SEED), {}
     for recipe in map(Recipe._make, product(LEARNING_RATES, GRID_PHASES)):
-        net, seconds = fit(who, task.train, recipe, TUNING_SEED)
-        errors[recipe] = rmse(net, task.validation)
-        print(f"{name}, {who}, {recipe}: {errors[recipe]:.3g} in {seconds:.2f} s", flush=True)
+        errors[recipe] = rmse(fit(who, task.train, recipe, TUNING_SEED).net, task.validation)
+        print(f"{name}, {who}, {recipe}: {errors[recipe]:.3g}", flush=True)
     return pd.Series(errors).idxmin()  # which passes over a run that diverged
 
 
 def table(runs: pd.DataFrame) -> str:
-    lines = ["| Task | Our RMSE | pykan's RMSE | Our time | pykan's time | Speed-up |", "|---|--:|--:|--:|--:|--:|"]
+    lines = [
+        "| Task | Our RMSE | pykan's RMSE | Our time | pykan's time | Speed-up | Of the gradients alone |",
+        "|---|--:|--:|--:|--:|--:|--:|",
+    ]
     for name, rows in runs.groupby("task", sort=False):
-        rivals = [rows[rows.who == who] for who in RIVALS]
-        errors = [f"{rival.error.mean(skipna=False):.2g} ± {rival.error.std():.1g}" for rival in rivals]
-        our_time, their_time = (rival.seconds.mean() for rival in rivals)
-        times = f"{our_time:.2f} s", f"{their_time:.1f} s", f"{their_time / our_time:.1f}×"
-        lines.append(f"| {name} | {' | '.join([*errors, *times])} |")
+        we, they = (rows[rows.who == who] for who in RIVALS)
+        errors = [f"{rival.error.mean(skipna=False):.2g} ± {rival.error.std():.1g}" for rival in (we, they)]
+        times = f"{we.seconds.mean():.2f} s", f"{they.seconds.mean():.1f} s"
+        speedups = [f"{they[part].mean() / we[part].mean():.1f}×" for part in ("seconds", "gradient_seconds")]
+        lines.append(f"| {name} | {' | '.join([*errors, *times, *speedups])} |")
     return "\n".join(lines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tune", action="store_true", help="choose each rival's recipes on the validation rows")
+    parser.add_argument("--only", nargs="+", choices=list(CHOSEN), default=list(CHOSEN), help="these tasks")
     args = parser.parse_args()
     torch.set_num_threads(1)
-    names, runs = [*EQUATIONS, SIGNAL], []
+    names, runs = args.only, []
     fit("ours", load(names[0], 0).train, Recipe("Adam 0.01", "once"), 0)  # loads the kernels
     chosen = {name: {who: tune(name, who) for who in RIVALS} for name in names} if args.tune else CHOSEN
     for name, seed, who in product(names, SEEDS, RIVALS):
         task = load(name, seed)
-        net, seconds = fit(who, task.train, Recipe(*chosen[name][who]), seed)
-        runs.append({"task": name, "who": who, "error": rmse(net, task.test), "seconds": seconds})
-    print(pd.DataFrame(chosen).T.to_string(), table(pd.DataFrame(runs)), sep="\n\n")
+        fitted = fit(who, task.train, Recipe(*chosen[name][who]), seed)
+        runs.append({"task": name, "who": who, "error": rmse(fitted.net, task.test)} | fitted._asdict())
+    print(pd.DataFrame(chosen)[names].T.to_string(), table(pd.DataFrame(runs)), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -1,15 +1,20 @@
-"""The peers' models, in float32 like ours. A peer that is not installed is left out."""
+"""The peers' models. A peer that is not installed is left out."""
 
 import copy
+from collections.abc import Callable
 from importlib.util import find_spec
 from itertools import pairwise
 
 import torch
 from torch import nn
 
+from pfs_lib import KANConv2d
 
-def inkan_settings(widths: list[int], grid_size: int, rows: int) -> dict[str, nn.Module]:
-    """Each way to run inkan that can be its fastest."""
+MODULES = "inkan", "kan", "efficient_kan", "convkan", "kan_convs"
+
+
+def inkan_settings(widths: list[int], grid_size: int, rows: int, compiled: bool = True) -> dict[str, nn.Module]:
+    """Each way to run inkan that can be its fastest. Second derivatives rule out those that are `compiled`."""
     if not find_spec("inkan"):
         return {}
     from inkan import KANLayer
@@ -17,6 +22,8 @@ def inkan_settings(widths: list[int], grid_size: int, rows: int) -> dict[str, nn
     def build(**settings: object) -> nn.Module:
         return nn.Sequential(*(KANLayer(*pair, grid_size, **settings) for pair in pairwise(widths)))
 
+    if not compiled:
+        return {f"eager, {mode} bases": build(compile_basis=False, basis_mode=mode) for mode in ("local", "dense")}
     torch.compiler.reset()  # after eight shapes, torch.compile would quietly stop compiling
     settings = {
         "defaults": build(),
@@ -39,17 +46,35 @@ def pykan(widths: list[int], grid_size: int) -> dict[str, nn.Module]:
     return {"pykan": KAN(list(widths), grid_size, auto_save=False, symbolic_enabled=False).speed()}
 
 
-def convkan(model: nn.Module) -> dict[str, nn.Module]:
-    """`model` with convkan's layer in place of each `KANConv2d`."""
-    if not find_spec("convkan"):
+def efficient_kan(widths: list[int], grid_size: int) -> dict[str, nn.Module]:
+    if not find_spec("efficient_kan"):
         return {}
-    from convkan import ConvKAN
+    from efficient_kan import KAN
 
-    from pfs_lib import KANConv2d
+    return {"efficient-kan": KAN(widths, grid_size)}
 
+
+def convolutions(model: nn.Module) -> dict[str, nn.Module]:
+    """`model` with each peer's layer in place of each `KANConv2d`."""
+    twins = {}
+    if find_spec("convkan"):
+        from convkan import ConvKAN
+
+        torch.compiler.reset()
+        twins["convkan"] = _with_layers(model, ConvKAN)
+        twins["convkan, compiled"] = torch.compile(_with_layers(model, ConvKAN), dynamic=False)
+    if find_spec("kan_convs"):
+        from kan_convs import KANConv2DLayer
+
+        twins["torch-conv-kan"] = _with_layers(model, KANConv2DLayer)
+    return twins
+
+
+def _with_layers(model: nn.Module, build: Callable[..., nn.Module]) -> nn.Module:
     twin = copy.deepcopy(model)
     for name, layer in model.named_modules():
         if isinstance(layer, KANConv2d):
-            twin.set_submodule(name, ConvKAN(layer.in_channels, layer.out_channels, 3, grid_size=layer.grid_size))
-    torch.compiler.reset()
-    return {"convkan": twin, "convkan, compiled": torch.compile(copy.deepcopy(twin), dynamic=False)}
+            parent, _, child = name.rpartition(".")
+            replacement = build(layer.in_channels, layer.out_channels, 3, grid_size=layer.grid_size)
+            setattr(twin.get_submodule(parent), child, replacement)
+    return twin

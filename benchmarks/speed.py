@@ -9,10 +9,11 @@ import seaborn as sns
 from scipy.stats import gmean
 from tqdm import tqdm
 
+from benchmarks import peers
 from benchmarks.cases import CASES
 from pfs_lib.training.devices import choose_device
 from study.places import build_folder
-from study.provenance import write_provenance
+from study.provenance import machine, write_provenance
 from study.style import use_style
 
 
@@ -34,6 +35,8 @@ def summary(table: pd.DataFrame) -> str:
     if len(budgets := table[table.work == "Budgets"]):
         lines += ["", "| Work with no peer | Measured |", "|---|--:|"]
         lines += [f"| {row.case} | {row.value:.3g} {row.unit} |" for row in budgets.itertuples()]
+    if "machine" in table:
+        lines += ["", f"Measured on {table.machine.iloc[0]}."]
     return "\n".join(lines) + "\n"
 
 
@@ -45,9 +48,7 @@ def chart(table: pd.DataFrame, device: str) -> plt.Figure:
     axes.axvline(1, color="0.2", linewidth=1)
     axes.axvline(2, color="0.5", linewidth=1, linestyle=":")
     axes.xaxis.set_major_formatter("{x:g}×")
-    axes.set(
-        xlabel="the peer's time ÷ ours (dotted: 2×)", ylabel="", title=f"One dot for each case: float32 on {device}"
-    )
+    axes.set(xlabel="the peer's time ÷ ours (dotted: 2×)", ylabel="", title=f"One dot for each case, on {device}")
     axes.legend(title="peer", loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return figure
 
@@ -58,10 +59,12 @@ def main() -> None:
     parser.add_argument("--only", default="", help="time the work whose name holds this text, and write no files")
     args = parser.parse_args()
     device = choose_device(args.device)
-    if missing := [name for name in ("inkan", "kan", "convkan") if not find_spec(name)]:
+    if missing := [name for name in peers.MODULES if not find_spec(name)]:
         print(f"Left out, since they are not installed: {', '.join(missing)}. See docs/performance.md.")
     rows = ({"work": work} | row for work, case in CASES.items() if args.only in work for row in case(device))
     table = pd.DataFrame(tqdm(rows, unit=" timings", disable=None))
+    if device.type != "cpu":  # the docs name our own processor, but anyone may bring a card
+        table["machine"] = machine(device)
     print(speedups(table).to_string(index=False, float_format="%.3g"), summary(table), sep="\n\n")
     if not args.only:
         stem = build_folder() / "benchmarks" / f"speed_{device.type}"
