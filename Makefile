@@ -13,7 +13,9 @@ unexport DATA
 reproduce lab: export PFS_DATA := $(value DATA)
 lab: export PFS_PROFILE := $(or $(PROFILE),sample)
 reproduce lab: export PFS_AFRESH := $(AFRESH)
-export PFS_DEVICE := $(DEVICE)
+# With a cluster, DEVICE is the workers', and this machine may lack it.
+export PFS_DEVICE := $(if $(SCHEDULER),,$(DEVICE))
+export PFS_CLUSTER_DEVICE := $(DEVICE)
 export PFS_JOBS := $(JOBS)
 export PFS_THREADS := $(THREADS)
 export PFS_SCHEDULER := $(SCHEDULER)
@@ -21,16 +23,17 @@ export PYTHONPATH := $(CURDIR):$(CURDIR)/notebooks$(if $(PYTHONPATH),:$(PYTHONPA
 
 # An active conda environment or virtualenv serves if it has what the target needs; otherwise .venv does.
 MODULES = torch numba scipy sklearn pandas seaborn tqdm lazy_loader
-ifneq ($(MAKECMDGOALS),bench)
+ifneq ($(filter-out bench gpu,$(MAKECMDGOALS)),)
 MODULES += cv2 kan yaml mlxtend pooch safetensors loky papermill jupyterlab ipywidgets
 endif
 MODULES += $(if $(filter test lint,$(MAKECMDGOALS)),nbval ruff mypy hatchling hypothesis distributed) $(if $(SCHEDULER),distributed)
+MODULES += $(if $(filter gpu,$(MAKECMDGOALS)),pytest)
 ACTIVE := $(if $(VIRTUAL_ENV)$(CONDA_PREFIX),$(shell python -c \
 	"import sys, importlib.util as u; all(map(u.find_spec, sys.argv[1:])) and print('yes')" $(MODULES)))
 PYTHON = $(if $(ACTIVE),python,.venv/bin/python)
 SETUP = $(if $(ACTIVE),,.venv/installed)
 
-.PHONY: help reproduce figures publish lab bench test lint
+.PHONY: help reproduce figures publish lab bench gpu test lowest lint
 .NOTPARALLEL:
 
 help:  ## This list
@@ -52,11 +55,23 @@ lab: $(SETUP)  ## Open the notebooks in JupyterLab
 bench: $(SETUP) $(if $(ACTIVE),,.venv/peers)  ## Time us beside the peers, into build/benchmarks/ (DEVICE=cuda)
 	$(PYTHON) -m benchmarks.speed --device="$(DEVICE)" --only="$(ONLY)"
 
+# The first line fails without CUDA, where the tests would only be skipped.
+gpu: $(SETUP) $(if $(ACTIVE),,.venv/peers)  ## On a machine with CUDA: its tests, then the timings, into build/benchmarks/
+	$(PYTHON) -c "import torch; print(torch.cuda.get_device_name())"
+	$(PYTHON) -m pytest -q --noconftest tests/test_cuda.py -k "not stand-in"
+	$(PYTHON) -m benchmarks.speed --device=cuda --only="$(ONLY)"
+
 test: lint  ## ruff, mypy, pytest, and the notebooks under nbval with an empty cache
 	$(PYTHON) -m pytest -q
 	rm -rf build/nbval
 	PFS_BUILD="$$PWD/build/nbval" PFS_PROFILE=sample PFS_DATA= $(PYTHON) -m pytest -q --nbval-lax --nbval-current-env notebooks --ignore notebooks/11_findings.ipynb
 	PFS_BUILD="$$PWD/build/nbval" $(PYTHON) -m pytest -q --nbval --nbval-current-env notebooks/11_findings.ipynb
+
+lowest:  ## The library's tests, at the lowest versions that pyproject.toml allows (needs Python 3.11 or 3.12)
+	python3 -m venv --clear build/lowest
+	build/lowest/bin/python -m pip install --quiet uv
+	build/lowest/bin/uv pip install --quiet --python build/lowest --resolution lowest-direct --editable ".[test]"
+	NUMBA_CACHE_DIR="$$PWD/build/lowest/kernels" build/lowest/bin/python -m pytest -q -m library
 
 lint: $(SETUP)
 	$(PYTHON) -m ruff check .

@@ -1,6 +1,8 @@
 """`make reproduce`, `make figures` and `make publish`, in a checkout of two small notebooks."""
 
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +14,7 @@ from nbformat.v4 import new_code_cell, new_notebook
 
 from study.notebooks import choose_notebooks, reproduce
 from study.publish import publish
+from study.workers import Workers
 
 ROOT = Path(__file__).parents[1]
 GOOD = "notebooks/00_good.ipynb"
@@ -142,6 +145,22 @@ def test_timings_are_published_into_the_docs(project):
     publish("paper")
     assert Path("docs/performance.md").read_text() == files["docs/performance.md"].replace("old", "new")
     assert Path("figures/tables/speed_cpu.csv").read_text() == "a\n"
+
+
+@pytest.mark.parametrize("scheduler", ["", "tcp://127.0.0.1:1"])
+@pytest.mark.parametrize("device", ["", "cuda"])
+def test_with_a_cluster_the_device_is_the_workers_alone(device, scheduler, monkeypatch):
+    command = ["make", "-s", "figures", f"DEVICE={device}", f"SCHEDULER={scheduler}", "PYTHON=env #", "SETUP="]
+    for name, value in re.findall(r"^(PFS_\w+)=(.*)$", subprocess.check_output(command, cwd=ROOT, text=True), re.M):
+        monkeypatch.setenv(name, value)
+    assert os.environ["PFS_DEVICE"] == ("" if scheduler else device)
+    assert Workers.from_environment(one_thread_each=False).device == device
+
+
+def test_the_gpu_command_needs_only_the_packages_that_it_names():
+    others = "cv2 kan yaml mlxtend pooch safetensors loky papermill hypothesis nbformat distributed"
+    code = f"import sys; sys.modules.update(dict.fromkeys({others.split()})); import benchmarks.speed, tests.test_cuda"
+    subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": "notebooks"}, cwd=ROOT, check=True)
 
 
 def test_make_hands_a_path_over_as_typed(tmp_path):

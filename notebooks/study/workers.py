@@ -28,7 +28,7 @@ Finished = Generator[tuple[str, Outcome | Exception], None, None]
 class Workers:
     """They get their data, and return their results, over the connection: only the caller writes files."""
 
-    device: str = ""  # empty: whichever torch offers where the run is trained
+    device: str = ""  # empty: each worker chooses its own
     jobs: int = 1
     scheduler: str = ""
     threads: int = 1  # for each run
@@ -36,8 +36,12 @@ class Workers:
 
     @classmethod
     def from_environment(cls, one_thread_each: bool) -> Self:
-        """From PFS_DEVICE, PFS_JOBS, PFS_SCHEDULER and PFS_THREADS. `one_thread_each` is for when they are silent."""
-        device, jobs, scheduler, threads = (os.getenv(f"PFS_{n}") for n in ("DEVICE", "JOBS", "SCHEDULER", "THREADS"))
+        """From PFS_DEVICE, PFS_JOBS, PFS_SCHEDULER and PFS_THREADS. `one_thread_each` is for when they are silent.
+
+        PFS_DEVICE is this machine's. A cluster's workers may have another, which PFS_CLUSTER_DEVICE can name.
+        """
+        jobs, scheduler, threads = (os.getenv(f"PFS_{name}") for name in ("JOBS", "SCHEDULER", "THREADS"))
+        device = os.getenv("PFS_CLUSTER_DEVICE" if scheduler else "PFS_DEVICE")
         cores = torch.get_num_threads()
         if one_thread_each and not (jobs or threads or scheduler) and choose_device(device).type == "cpu":
             return cls("cpu", min(cores, MOST_JOBS_UNASKED))
