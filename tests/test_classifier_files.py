@@ -133,3 +133,64 @@ def test_the_papers_features_count_their_empty_masks():
     images[:3, 7:13, 7:13] = 255
     with pytest.warns(UserWarning, match="no key pixel in 5 of 8"):
         PFSKANClassifier(PixelList(), epochs=1).fit(images, np.arange(8) % 2)
+
+
+def test_no_image_of_a_folder_is_left_unnamed(case, tmp_path):
+    classifier, test = case
+    (tmp_path / "old").mkdir()
+    for number, path in enumerate(test.path[:4]):
+        shutil.copy(path, tmp_path / ("old" if number % 2 else "") / f"{number}.png")
+    with pytest.raises(ValueError, match=r"(?s)both in its subfolders and outside.*find_images"):
+        classifier.predict(tmp_path)
+    assert list(classifier.predict(find_images(tmp_path, "!*/*"))) == list(classifier.predict(test.path[:4:2]))
+
+
+def test_a_long_thin_image_is_cropped_before_it_is_enlarged(monkeypatch):
+    strip, sizes, resize = np.zeros((2, 6000), np.uint8), [], Image.Image.resize
+    strip[:, 3000:] = 200
+    monkeypatch.setattr(Image.Image, "resize", lambda *args, **kw: sizes.append(args[1]) or resize(*args, **kw))
+    ((prepared, _),) = Preparation((64, 64), colour=False).batches([strip], 1)
+    assert max(map(max, sizes)) <= 3 * 64
+    np.testing.assert_array_equal(
+        prepared[0], np.asarray(Image.fromarray(strip).resize((192_000, 64)))[:, 95_968:96_032]
+    )
+
+
+def test_an_array_is_one_image_or_a_batch_as_the_model_suggests():
+    rng, labels = np.random.default_rng(0), np.arange(20) % 2
+    narrow, colour = (rng.integers(256, size=shape, dtype=np.uint8) for shape in ((20, 16, 4), (20, 8, 8, 3)))
+    classifier = PFSKANClassifier(epochs=1, calibrate=False).fit(narrow, labels)
+    np.testing.assert_array_equal(classifier.prepare(narrow), narrow)
+    assert len(classifier.predict(narrow[..., :1])) == 1
+    with pytest.raises(ValueError, match="channels last"):
+        classifier.fit(colour, labels).predict(np.moveaxis(colour[0], 2, 0))
+    for images, given, message in (
+        (narrow.reshape(20, -1), labels, "[Rr]eshape"),
+        ([], [], "received none"),
+        (narrow, ["a", 1] * 10, "all text or all whole numbers"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            classifier.fit(images, given)
+
+
+@pytest.mark.parametrize(("top", "factor"), [(1, 255), (255, 1)])
+def test_floats_on_another_scale_than_trainings_get_a_warning(top, factor):
+    image = np.random.default_rng(0).random((8, 8), np.float32) * factor
+    with pytest.warns(UserWarning, match=f"nearly blank .* 0 to {top}\\."):
+        list(Preparation((8, 8), float_range=(0, top)).batches([image], 1))
+
+
+def test_maps_too_large_for_memory_are_refused(case, monkeypatch):
+    classifier, test = case
+    monkeypatch.setattr(estimator, "MAX_BYTES", 2 * 4 * 84 * 84)
+    assert classifier.explain(test.path[:2]).shape == (2, 84, 84)
+    with pytest.raises(ValueError, match="2 images at a time"):
+        classifier.explain(test.path[:3])
+
+
+def test_a_tables_own_split_is_kept(folder):
+    files = find_images(folder, copies=False)
+    files["split"] = np.where(files.index % 2, "Test", "training")
+    assert set(split_images(files, copies=False)[1].path) == set(files.path[1::2])
+    with pytest.raises(ValueError, match="train, val or test"):
+        split_images(files.assign(split=files.index % 5), copies=False)

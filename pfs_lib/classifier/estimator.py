@@ -28,7 +28,7 @@ from pfs_lib.classifier.mirrors import harmless_mirrors
 from pfs_lib.classifier.saving import load_classifier, save_classifier
 from pfs_lib.classifier.settings import KINDS, spelled_out
 from pfs_lib.data.copies import find_copies
-from pfs_lib.data.dataset import is_stack
+from pfs_lib.data.dataset import MAX_BYTES, is_stack
 from pfs_lib.data.decode import Sources, decode_each
 from pfs_lib.data.own import Images, as_sources, check_groups
 from pfs_lib.data.preparation import FRAMINGS, Preparation, Size, prepare
@@ -111,7 +111,9 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
     ) -> Self:
         """Learn from images X and their labels y. Calibration keeps copies together, and any `groups` too."""
         self._check_settings()
-        sources = as_sources(X)
+        sources = as_sources(X, is_batch=True)  # one image could not hold two classes
+        if not len(sources):
+            raise ValueError("Expected images to learn from; received none.")
         labels = _check_labels(y, len(sources))
         weights = _check_sample_weight(sample_weight, np.empty(len(labels)), ensure_non_negative=True)
         known_groups = check_groups(groups, len(labels))
@@ -176,11 +178,19 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
 
         A map has the height and width of its upright original. They come as (N, H, W), or as a list if they differ.
         """
-        sources = self._sources(X)
-        maps = [self.preparation_.restore(parts, shape) for parts, shape, _ in self._explanations(sources, target)]
-        if not maps:
-            return np.empty((0, *self.preparation_.size), np.float32)
-        return np.stack(maps) if len({parts.shape for parts in maps}) == 1 else maps
+        small, shapes, n_bytes = [], [], 0
+        for parts, shape, _ in self._explanations(self._sources(X), target):
+            n_bytes += parts.itemsize * shape[0] * shape[1]
+            if n_bytes > MAX_BYTES:
+                raise ValueError(
+                    f"The maps would take over {MAX_BYTES >> 30} GiB. Explain {len(small):,} images at a time."
+                )
+            small.append(parts)
+            shapes.append(shape)
+        maps = map(self.preparation_.restore, small, shapes)
+        if len(set(shapes)) > 1:
+            return list(maps)
+        return np.fromiter(maps, (np.float32, shapes[0] if shapes else self.preparation_.size), len(shapes))
 
     def plot(self, X: Images, y: ArrayLike | None = None, target: Any = None) -> "Figure":
         """The images with their explanations. Without `y`, a file's true class is the class that its folder names."""
@@ -272,7 +282,13 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         if isinstance(images, np.ndarray) and images.shape[1:] == (np.prod(self.image_shape_),):
             raise ValueError(f"These look like flattened images. Reshape them to {(len(images), *self.image_shape_)}.")
-        return as_sources(images)
+        shape = tuple(getattr(images, "shape", ()))
+        if self.preparation_.colour and len(shape) == 3 and shape[0] == 3 and shape[2] > 4:
+            raise ValueError(
+                f"An array of shape {shape} may be one colour image or three grey ones. Move its channels last, or "
+                "pass list(images)."
+            )
+        return as_sources(images, is_batch=shape[1:] == self.image_shape_)
 
     def _batches(self, sources: Sources) -> Iterator[tuple[np.ndarray, list[Size]]]:
         return self.preparation_.batches(sources, _chunk_size(self.preparation_))
@@ -314,6 +330,8 @@ def _check_labels(labels: ArrayLike, n_images: int) -> np.ndarray:
         raise ValueError(f"Expected one label for each of {n_images} images; received shape {received}.")
     if missing := np.count_nonzero(pd.isna(np.asarray(labels, object))):  # in a list of text, NaN would become "nan"
         raise ValueError(f"Expected a label for every image; {missing} are missing (None or NaN).")
+    if len({isinstance(label, str) for label in np.asarray(labels, object).flat}) > 1:
+        raise ValueError("Expected labels that are all text or all whole numbers; received both.")
     flat = column_or_1d(labels, warn=True)
     check_classification_targets(flat)
     return flat

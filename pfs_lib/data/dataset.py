@@ -39,12 +39,12 @@ def check_images(images: ArrayLike) -> np.ndarray:
     shape = array.shape
     if array.ndim > 4 or (array.ndim == 4 and min(shape[1], shape[3]) > 4):
         advice = "These are volumes, or have more channels than a picture. Pass one slice or projection of each."
+    elif array.ndim not in (3, 4):
+        advice = "Pass a single image as image[None], and reshape flattened images."
     elif array.dtype != np.uint8:
         advice = "Scale the values to 0–255, then call .astype('uint8')."
     elif array.ndim == 4 and shape[3] not in (1, 3):
         advice = "Move the channels last with .transpose(0, 2, 3, 1)." if shape[1] in (1, 3) else "Convert them to RGB."
-    elif array.ndim not in (3, 4):
-        advice = "Pass a single image as image[None], and reshape flattened images."
     elif 0 in shape[1:3]:
         advice = "The images have no pixels."
     else:

@@ -31,14 +31,22 @@ COMPANION_FOLDER = re.compile(rf"[._]?({_MADE})s?", re.IGNORECASE)
 Parts = tuple[str, ...]  # the names that lead from a folder to a file
 
 
-def list_folder(root: Path, pattern: str | None = None) -> pd.DataFrame:
-    """The images in a fixed order: path, label and split. The label is None in a flat folder."""
+def list_folder(root: Path, pattern: str | None = None, every_image: bool = False) -> pd.DataFrame:
+    """The images in a fixed order: path, label and split. The label is None in a flat folder.
+
+    A few images outside the class folders are skipped or, with `every_image`, refused.
+    """
     files = {parts: path for parts, path in sorted(walk(root)) if matches("/".join(parts), pattern)}
     images = [parts for parts, path in files.items() if IMAGE_SUFFIX.fullmatch(path.suffix.lower())]
     splits = _find_splits(root, images)
     depth = 1 if splits else 0
     labelled = [parts for parts in images if len(parts) > depth + 1 and (not splits or parts[0] in splits)]
     chosen = labelled or images
+    if every_image and len(chosen) < len(images):
+        raise ValueError(
+            f"{root} has images both in its subfolders and outside them. Choose with pattern='*/*' (the subfolders) "
+            "or pattern='!*/*' (the rest)."
+        )
     others = [files[parts] for parts in sorted(files.keys() - set(chosen))]
     _report_skipped(root, others, is_flat=not labelled)
     if not chosen:

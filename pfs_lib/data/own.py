@@ -16,7 +16,7 @@ from pfs_lib.data.dataset import check_classes, check_images, grouped_split, str
 from pfs_lib.data.decode import Sources
 from pfs_lib.data.folders import list_folder
 from pfs_lib.data.photographs import locate
-from pfs_lib.data.tables import TABLE_SUFFIXES, list_table
+from pfs_lib.data.tables import TABLE_SUFFIXES, list_table, split_kinds
 
 TEST_SHARE = 1 / 5
 
@@ -54,10 +54,16 @@ def split_images(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """(train, test), as `find_images` lists them: the source's own split, or a seeded fifth in whole groups.
 
-    `source` may also be a table with the columns path and label. Any prefix of either part has its class shares.
+    `source` may also be a table with the columns path and label, and perhaps group and split. Any prefix of either
+    part has its class shares.
     """
     if isinstance(source, pd.DataFrame):
-        name, table = "The table", source.assign(split="train", path=source.path.map(Path))
+        splits = split_kinds(source.get("split", pd.Series("train", source.index)))
+        if splits.isna().any():
+            raise ValueError(
+                f"The table's column split must say train, val or test; {splits.isna().sum()} rows do not."
+            )
+        name, table = "The table", source.assign(split=splits, path=source.path.map(Path))
     else:
         name, table = str(source), list_images(source, pattern, label)
     check_labelled(name, table)
@@ -67,12 +73,14 @@ def split_images(
     return table.iloc[train].reset_index(drop=True), table.iloc[test].reset_index(drop=True)
 
 
-def list_images(source: Place, pattern: str | None = None, label: str | int | None = None) -> pd.DataFrame:
+def list_images(
+    source: Place, pattern: str | None = None, label: str | int | None = None, every_image: bool = False
+) -> pd.DataFrame:
     """The columns path, label, split and perhaps group. No image is opened."""
     path = locate(source)
     if not source or not path.exists():
-        raise FileNotFoundError(f"There is no folder or CSV file '{source}'.")
-    return list_folder(path, pattern) if path.is_dir() else list_table(path, pattern, label)
+        raise FileNotFoundError(f"There is no folder or file '{source}'.")
+    return list_folder(path, pattern, every_image) if path.is_dir() else list_table(path, pattern, label)
 
 
 def check_labelled(name: str, table: pd.DataFrame) -> None:
@@ -133,19 +141,27 @@ def split_rows(name: str, labels: np.ndarray, splits: np.ndarray, copies: Copies
     return train, test
 
 
-def as_sources(images: Any) -> Sources:
-    """Whatever a user passes as images, as a uint8 stack or else a sequence of paths, PIL images and arrays."""
+def as_sources(images: Any, is_batch: bool = False) -> Sources:
+    """Whatever a user passes as images, as a uint8 stack or else a sequence of paths, PIL images and arrays.
+
+    is_batch: an array's first axis is known to count images, even if the array could be one image.
+    """
     if isinstance(images, str | os.PathLike):
         path = Path(images).expanduser()
-        is_listing = not path.is_file() or path.suffix.lower() in TABLE_SUFFIXES
-        return list_images(images).path.tolist() if is_listing else [path]
+        if path.is_file() and path.suffix.lower() not in TABLE_SUFFIXES:
+            return [path]
+        try:
+            return list_images(images, every_image=True).path.tolist()
+        except ValueError as error:
+            error.add_note("To give pattern= or label=, call find_images first, and pass its table here.")
+            raise
     if isinstance(images, Image.Image):
         return [images]
     if isinstance(images, pd.DataFrame) and "path" in images:
         images = images.path
     if hasattr(images, "__array__") and (array := np.asarray(images)).dtype.kind in "biuf":
-        is_one_image = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4) and min(array.shape[:2]) > 4)
-        array = array[None] if is_one_image else array
+        is_one_image = array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4 and min(array.shape[:2]) > 4)
+        array = array[None] if is_one_image and not is_batch else array
         if array.ndim < 3 or array.ndim > 4 or (array.ndim == 4 and array.shape[3] > 4):
             check_images(array)  # which explains what is wrong
         return array[..., 0] if array.shape[3:] == (1,) else array

@@ -1,5 +1,6 @@
 """How images of any size, mode and depth become uint8 arrays of one shape: learned once, then the same for each."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -51,8 +52,10 @@ class Preparation:
         image = Image.fromarray(self.visible(picture))
         if image.mode == "RGB" and not self.colour:
             image = image.convert("L")
-        (top, height), (left, width) = self.place(picture.shape)
-        pixels = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3))
+        down, across = map(_near_frame, self.place(picture.shape), self.size, (image.height, image.width))
+        (top, height, upper, lower), (left, width, leftmost, rightmost) = down, across
+        box = leftmost, upper, rightmost, lower
+        pixels = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC, box, reducing_gap=3))
         if (height, width) != self.size:
             pixels = pixels.take(np.arange(self.size[0]) - top, axis=0, mode="clip")
             pixels = pixels.take(np.arange(self.size[1]) - left, axis=1, mode="clip")
@@ -112,8 +115,22 @@ class Preparation:
             return values
         is_float = values.dtype.kind == "f"
         low, high = (self.float_range if is_float else self.integer_range) or _range([_extremes(values)], is_float)
+        floats_of_unit_scale = is_float and high - low >= 255 and 0 <= values.min() < values.max() <= 1
+        if floats_of_unit_scale or np.mean(values > high + 3 * (high - low)) > 0.5:
+            message = f"An image comes out nearly blank on the scale of the training images, {low:g} to {high:g}."
+            warnings.warn(f"{message} Give it on that scale, or as uint8.", stacklevel=1)
         clipped = values.astype(np.promote_types(values.dtype, np.float32)).clip(low, high)
         return np.rint((clipped - low) * (255 / (high - low))).astype(np.uint8)
+
+
+def _near_frame(place: tuple[int, int], side: int, pixels: int) -> tuple[int, int, float, float]:
+    """The (start, length) of what lies within a frame's length of the frame, and its ends among the image's `pixels`.
+
+    All of a long, thin image would not fit in memory once it was enlarged to fill the frame.
+    """
+    start, length = place
+    first, last = max(start, -side), min(start + length, 2 * side)
+    return first, last - first, (first - start) * pixels / length, (last - start) * pixels / length
 
 
 def prepare(

@@ -40,7 +40,7 @@ def list_table(path: Path, pattern: str | None = None, label: str | int | None =
     for name in table:
         faults += [(line, f"no {name}") for line, cell in table[name].items() if MISSING.fullmatch(cell)]
     if "split" in table:
-        kinds = table.split.str.extract(f"(?i)^{SPLIT_NAME.pattern}$", expand=False).str.lower()
+        kinds = split_kinds(table.split)
         faults += [(line, "a split that is not train, val or test") for line in table.index[kinds.isna()]]
     table["split"] = kinds if "split" in table else "train"
     found = _find_files(path.parent, table.path)
@@ -56,6 +56,11 @@ def list_table(path: Path, pattern: str | None = None, label: str | int | None =
     if faults:
         raise ValueError("\n".join(f"Line {line} of {path} has {fault}." for line, fault in sorted(faults)))
     return table.reset_index(drop=True)
+
+
+def split_kinds(names: pd.Series) -> pd.Series:
+    """Each name as train, val or test; NaN where it is none of them."""
+    return names.astype(str).str.extract(f"(?i)^{SPLIT_NAME.pattern}$", expand=False).str.lower()
 
 
 def _is_image(cell: str) -> bool:
