@@ -178,7 +178,8 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
 
         A map has the height and width of its upright original. They come as (N, H, W), or as a list if they differ.
         """
-        small, shapes, n_bytes = [], [], 0
+        small: list[np.ndarray] = []
+        shapes, n_bytes = [], 0
         for parts, shape, _ in self._explanations(self._sources(X), target):
             n_bytes += parts.itemsize * shape[0] * shape[1]
             if n_bytes > MAX_BYTES:
