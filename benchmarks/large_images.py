@@ -4,6 +4,7 @@ import argparse
 import copy
 import resource
 import time
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,7 +17,7 @@ from benchmarks.timing import race
 from pfs_lib import PFSKANClassifier, split_images
 from pfs_lib.data.preparation import prepare
 from pfs_lib.pixels.controls import AllPixels
-from study.rivals import resnet18
+from study.rivals import load_resnet18
 
 BATCH = 64
 CPU = torch.device("cpu")
@@ -52,7 +53,7 @@ def main() -> None:
     rivals = {
         "key pixels": lambda: classifier.predict(images),
         "all pixels": lambda: every_pixel.predict(images),
-        "ResNet-18": lambda: resnet18(squares),
+        "ResNet-18": partial(load_resnet18(), squares),
     }
     report("prediction", race(rivals, CPU), len(images))
 

@@ -67,8 +67,7 @@ if __name__ == "__main__":
     y = x[:, :1].sin()
     replicas_make_the_same_changes(x, y, torch.optim.Adam, broadcast_buffers=False)
     replicas_make_the_same_changes(x, y, lambda weights: ZeroRedundancyOptimizer(weights, torch.optim.Adam))
-    if hasattr(fsdp, "fully_shard"):  # in older releases of torch it needs CUDA
-        a_sharded_model_refuses(x)
+    a_sharded_model_refuses(x)
     holders.RANKS_TIMEOUT = timedelta(seconds=2)
     holders._side_group.cache_clear()
     distributed.barrier()

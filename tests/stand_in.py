@@ -5,11 +5,9 @@ Python makes, so it checks our code and not torch's own backward passes.
 """
 
 from contextlib import contextmanager
-from inspect import getmodule
 from unittest.mock import patch
 
 import torch
-from torch.optim import AdamW
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.weak import WeakIdKeyDictionary
@@ -99,8 +97,6 @@ def stand_in():
         patch("torch.Generator", _Generator),
         patch("torch.mps.get_rng_state", lambda device: mode.random_state),
         patch("torch.mps.set_rng_state", lambda state, device: setattr(mode, "random_state", state)),
-        # torch 2.4 has no fused AdamW for the real MPS. Later releases do, and look this list up elsewhere.
-        patch.object(getmodule(AdamW), "_get_fused_kernels_supported_devices", lambda: PLACES, create=True),
         mode,
     ):
         yield mode

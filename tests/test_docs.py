@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def examples(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S))
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
 
 
 @pytest.fixture
@@ -55,17 +55,17 @@ def test_the_readme_runs_from_a_wheel(workplace):
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
 def test_the_api_page_has_every_public_name():
-    listed = re.findall(r"`(\w+)[(`]", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"))
+    listed = re.findall(r"`(\w+)[(`]", (ROOT / "docs" / "api.md").read_text())
     assert set(pfs_lib.__all__) <= set(listed)
 
 
 def test_the_index_has_every_figure_and_table_of_both_papers():
-    sections = (ROOT / "docs" / "figures.md").read_text(encoding="utf-8").split("\n## ")
+    sections = (ROOT / "docs" / "figures.md").read_text().split("\n## ")
     for section, figures, tables in ((sections[1], 16, 7), (sections[2], 6, 2)):
         for kind, count in (("Fig.", figures), ("Table", tables)):
             assert sorted(map(int, re.findall(rf"{kind} (\d+)", section))) == list(range(1, count + 1))

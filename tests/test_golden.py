@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 
 from pfs_lib.models import pooled
-from study.runs import RESULTS_VERSIONS
+from study.runs import RESULTS_VERSIONS, Run
 from tests import golden
 
 ROUNDING = 2e-4
+# The gradient of a bias before a batch norm is rounding alone, which Adam scales up to whole steps. They cancel in the
+# losses, but not in the outputs, whose running means lag.
+AFTER_BATCH_NORM = 1e-2
 STORED = golden.stored()
 CHANGED = "raise RESULTS_VERSIONS[{!r}] in notebooks/study/runs.py if this is meant, then run `python tests/golden.py`"
 
@@ -35,9 +38,10 @@ def test_results_and_defaults_stay_while_the_version_does(runner, runs, name):
     run, stored = runs[name], STORED[name]
     today = golden.settings(run)
     assert {path: today.get(path) for path in stored["settings"]} == stored["settings"], CHANGED.format(run.family)
-    np.testing.assert_allclose(
-        golden.numbers(runner, run), stored["numbers"], rtol=0, atol=ROUNDING, err_msg=CHANGED.format(run.family)
-    )
+    numbers, limits = golden.numbers(runner, run), np.full(len(stored["numbers"]), ROUNDING)
+    if type(run) is Run and run.library == "ours" and "BatchNorm" in str(runner.model(run)):
+        limits[run.recipe.epochs :] = AFTER_BATCH_NORM
+    np.testing.assert_array_less(np.abs(np.subtract(numbers, stored["numbers"])), limits, CHANGED.format(run.family))
 
 
 def test_a_small_edit_is_caught(runs, tmp_path, monkeypatch):

@@ -125,7 +125,7 @@ def test_refining_to_another_size_reports_its_error():
         partial(optim.AdamW, lr=0.01, fused=True),
         partial(optim.Adam, lr=0.01, amsgrad=True),
         partial(optim.SGD, lr=0.1, momentum=0.9),
-        *([partial(optim.Adafactor, lr=0.05)] if hasattr(optim, "Adafactor") else []),  # new in torch 2.5
+        partial(optim.Adafactor, lr=0.05),
         partial(optim.Adagrad, lr=0.05),
         partial(optim.LBFGS, max_iter=2, line_search_fn="strong_wolfe"),
     ],

@@ -117,6 +117,6 @@ def test_pykan_finds_a_formula_in_the_users_units():
     twin(x)
     twin.fix_symbolic(0, 0, 0, "x", verbose=False)
     twin.fix_symbolic(1, 0, 0, "sin", verbose=False)
-    (formula,), (kelvins,) = twin.symbolic_formula()
+    (formula,), (kelvins,) = twin.symbolic_formula(["T"])
     for value in (293, 300, 306):
         assert float(formula.subs(kelvins, value)) == pytest.approx(np.sin((value - 300) / 5), abs=0.05)

@@ -123,7 +123,7 @@ def test_a_full_disk_neither_stops_a_kernel_nor_leaves_its_old_code_in_use(room,
 
 def test_every_kernel_goes_through_that_cache():
     sources = Path(pfs_lib.__file__).parent.rglob("*.py")
-    assert [path.name for path in sources if "cache=True" in path.read_text(encoding="utf-8")] == ["kernel_cache.py"]
+    assert [path.name for path in sources if "cache=True" in path.read_text()] == ["kernel_cache.py"]
 
 
 def test_an_avif_file_loads(tmp_path):

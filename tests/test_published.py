@@ -28,7 +28,7 @@ STALE = "run `make reproduce PROFILE=paper ONLY=11 && make publish ONLY=11`"
 
 
 def block(page, name):
-    return (ROOT / page).read_text(encoding="utf-8").split(f"<!-- {name} -->\n")[1]
+    return (ROOT / page).read_text().split(f"<!-- {name} -->\n")[1]
 
 
 @pytest.mark.parametrize("name", README_BLOCKS)

@@ -97,7 +97,7 @@ def test_the_sample_trains_every_time_and_a_failure_leaves_its_last_good_output(
     with pytest.raises(Exception, match="ZeroDivisionError"):
         reproduce("sample", only=["00"])
     assert [contents(f"build/sample/{part}") for part in ("notebooks", "tables", "figures")] == good
-    assert "ZeroDivisionError" in Path("build/sample/unfinished.ipynb").read_text(encoding="utf-8")
+    assert "ZeroDivisionError" in Path("build/sample/unfinished.ipynb").read_text()
 
     edit("\n1 / 0", "")
     reproduce("sample", only=["00"])

@@ -13,14 +13,20 @@ def test_users_text_stays_text_in_tables(tmp_path, monkeypatch):
     monkeypatch.setenv("PFS_BUILD", str(tmp_path))
     study, names = Study(), ["=1+1", "007", "NA", "'quoted", "-", "naïve, $"]
     study.save_table(pd.DataFrame({"label": names, "value": -1.5}), "names")
-    assert "'=1+1,-1.5,sample" in (study.tables / "names.csv").read_text(encoding="utf-8")
+    assert "'=1+1,-1.5,sample" in (study.tables / "names.csv").read_text()
     assert study.table("names").label.tolist() == names
 
 
 @pytest.mark.parametrize(("shape", "studied"), [((8, 8), (32, 32)), ((20, 100, 3), (32, 32, 3)), ((10, 64), (10, 64))])
 def test_own_images_are_brought_to_a_size_that_the_models_take(shape, studied, tmp_path):
-    images, labels = np.zeros((12, *shape), np.uint8), np.arange(12) % 2
-    np.savez(tmp_path / "own.npz", train_images=images, train_labels=labels, test_images=images, test_labels=labels)
+    images, labels = np.random.default_rng(0).integers(256, size=(12, *shape), dtype=np.uint8), np.arange(12) % 2
+    np.savez(
+        tmp_path / "own.npz",
+        train_images=images[4:],
+        train_labels=labels[4:],
+        test_images=images[:4],
+        test_labels=labels[:4],
+    )
     assert Study("sample", str(tmp_path / "own.npz")).datasets[0].image_shape == studied
 
 
@@ -37,8 +43,14 @@ def test_own_data_gets_no_published_numbers():
 
 
 def test_own_data_gets_the_general_settings_whatever_its_name(tmp_path):
-    images, labels = np.zeros((12, 28, 28), np.uint8), np.arange(12) % 2
-    np.savez(tmp_path / "mnist.npz", train_images=images, train_labels=labels, test_images=images, test_labels=labels)
+    images, labels = np.random.default_rng(0).integers(256, size=(12, 28, 28), dtype=np.uint8), np.arange(12) % 2
+    np.savez(
+        tmp_path / "mnist.npz",
+        train_images=images[4:],
+        train_labels=labels[4:],
+        test_images=images[:4],
+        test_labels=labels[:4],
+    )
     own = Study("paper", str(tmp_path / "mnist.npz"))
     assert own.tuning(own.datasets[0]) is presets.GENERAL
     assert Study("paper").tuning(own.datasets[0]) is presets.MNIST, "the name alone would have chosen MNIST's"

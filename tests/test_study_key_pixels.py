@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from pfs_lib.data.dataset import split_dataset
+from pfs_lib.data.dataset import Dataset
 from pfs_lib.kan.network import KAN
 from pfs_lib.pixels.controls import FixedPixels
 from pfs_lib.training.devices import seeded
@@ -14,7 +14,7 @@ from study.remarks import remarks
 @pytest.mark.parametrize(("shape", "share"), [((10, 20), 0.1473), ((10, 20, 3), 0.1382)])
 def test_two_rules_keep_the_published_share(shape, share):
     images = np.random.default_rng(0).integers(256, size=(50, *shape), dtype=np.uint8)
-    data = split_dataset("noise", images, np.arange(50) % 2, ("a", "b"))
+    data = Dataset("noise", images[:40], np.arange(40) % 2, images[40:], np.arange(10) % 2, ("a", "b"))
     with seeded(0):
         rules = key_pixel_rules(KAN([2 * images[0].size, 4, 2]), data)
     overall, each = (rules[name](data.train_images).sum((1, 2)) for name in ("matched threshold", "paper's share"))

@@ -46,7 +46,7 @@ class Photographs:
         paths = [image for image in images if isinstance(image, Path)]
         if not paths or not (licence := paths[0].parents[1] / "LICENSE.txt").exists():
             return []
-        lines = licence.read_text(encoding="utf-8", errors="replace").splitlines()
+        lines = licence.read_text(errors="replace").splitlines()
         return [line.split(" - http")[0] for path in paths for line in lines if path.name in line]
 
     def at_size(self, side: int) -> Dataset:

@@ -20,8 +20,7 @@ PEERS = "convkan", "inkan", "pykan", "triton"
 
 
 def machine(device: torch.device) -> str:
-    named = hasattr(torch.cpu, "get_capabilities")  # older releases of torch cannot name the processor
-    processor = f"{torch.cpu.get_capabilities()['cpu_name'] if named else platform.machine()} ({get_cpu_capability()})"
+    processor = f"{torch.cpu.get_capabilities()['cpu_name']} ({get_cpu_capability()})"
     gpu = f", {torch.cuda.get_device_name(device)}" if device.type == "cuda" else ""
     return f"{processor}, {os.cpu_count()} cores{gpu}"
 
@@ -30,7 +29,7 @@ def software() -> dict[str, str]:
     """A digest of the library's source, and the versions of the packages that it computes with."""
     package = Path(pfs_lib.__file__).parent
     paths = sorted(package.rglob("*.py"), key=Path.as_posix)
-    source = "".join(path.read_text(encoding="utf-8") for path in paths)
+    source = "".join(path.read_text() for path in paths)
     return {"source_digest": hashlib.sha256(source.encode()).hexdigest()[:16]} | _versions(NUMERICAL)
 
 

@@ -38,7 +38,7 @@ def publish(profile: str, only: Sequence[str] = ()) -> list[Path]:
                 path.unlink()
     for path in timings:
         if path.suffix == ".md":
-            _fill(project_folder() / "docs" / "performance.md", path.stem, path.read_text(encoding="utf-8"))
+            _fill(project_folder() / "docs" / "performance.md", path.stem, path.read_text())
         else:
             target = figures if path.suffix == ".png" else figures / "tables"
             target.mkdir(parents=True, exist_ok=True)
@@ -83,9 +83,9 @@ def _publish_with_results(sources: list[Path], folder: Path) -> list[Path]:
 def _fill(page: Path, name: str, block: str) -> Path:
     """Puts Markdown between its two markers on a page; a new block goes at the end."""
     marker = f"<!-- {name} -->\n"
-    before, _, rest = page.read_text(encoding="utf-8").partition(marker)
+    before, _, rest = page.read_text().partition(marker)
     with replacing(page) as path:
-        path.write_text(marker.join([before, block, rest.partition(marker)[2]]), encoding="utf-8")
+        path.write_text(marker.join([before, block, rest.partition(marker)[2]]))
     return page
 
 

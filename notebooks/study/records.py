@@ -35,7 +35,7 @@ class Record:
     def write(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as unfinished:
-            unfinished.write_text(_spread(asdict(self), levels=2) + "\n", encoding="utf-8")
+            unfinished.write_text(_spread(asdict(self), levels=2) + "\n")
 
     def row(self, times: str = "") -> dict[str, Any]:
         """Its columns in a table, with the timing whose source is `times`, or else the first."""

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -161,8 +161,8 @@ class ResNetProbe(Rival):
     SIZE = (224, 224)
 
     def _trainer(self, images: np.ndarray, targets: np.ndarray) -> Callable[[np.ndarray, float], Predictor]:
-        features, scaler = resnet18(images), StandardScaler()
-        features = scaler.fit_transform(features)
+        resnet18, scaler = load_resnet18(), StandardScaler()
+        features = scaler.fit_transform(resnet18(images))
 
         def train(rows: np.ndarray, cost: float) -> Predictor:
             model = LogisticRegression(C=cost, class_weight="balanced", max_iter=1000).fit(
@@ -173,9 +173,8 @@ class ResNetProbe(Rival):
         return train
 
 
-@cache
-def _resnet_convolutions() -> Mapping[str, tuple[Tensor, Tensor]]:
-    """Each convolution's weight and bias, with its batch norm folded in, as for fast inference."""
+def load_resnet18() -> Callable[[np.ndarray], np.ndarray]:
+    """Each batch norm is folded into its convolution, as for fast inference."""
     from huggingface_hub import hf_hub_download  # the optional `probe` extra
 
     saved, folded = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")), {}
@@ -186,13 +185,13 @@ def _resnet_convolutions() -> Mapping[str, tuple[Tensor, Tensor]]:
         )
         weight, bias = nn.utils.fuse_conv_bn_weights(saved[f"{name}.weight"], None, mean, variance, 1e-5, gain, bias)
         folded[name] = weight.contiguous(memory_format=torch.channels_last), bias
-    return folded
+    return partial(_resnet18, folded)
 
 
 @torch.no_grad()
-def resnet18(images: np.ndarray) -> np.ndarray:
+def _resnet18(convolutions: Mapping[str, tuple[Tensor, Tensor]], images: np.ndarray) -> np.ndarray:
     """(N, 512): the mean of the last feature maps (He et al., 2016)."""
-    convolutions, rows = _resnet_convolutions(), []
+    rows = []
 
     def convolve(name: str, x: Tensor, stride: int = 1) -> Tensor:
         weight, bias = convolutions[name]

@@ -21,7 +21,7 @@ from study.training import Outcome, train
 SOFTWARE = software()  # at import: it must describe the code that is loaded, not a later edit
 MOST_JOBS_UNASKED = 4  # a run on all of CIFAR-10 takes up to 3 GB
 
-Finished = Generator[tuple[str, Outcome | Exception], None, None]
+Finished = Generator[tuple[str, Outcome | Exception]]
 
 
 @dataclass

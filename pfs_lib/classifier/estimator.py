@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, cast
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from sklearn.utils import Tags, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 from torch import Tensor, nn
+lazy from matplotlib.figure import Figure
 
 from pfs_lib.classifier.calibration import fit_temperature
 from pfs_lib.classifier.defaults import build_convolutions, default_size, default_training, open_pool
@@ -39,9 +40,7 @@ from pfs_lib.pixels.base import check_choice, check_number
 from pfs_lib.training.devices import seeded
 from pfs_lib.training.evaluation import flat_features, predict_logits
 from pfs_lib.training.loop import fit
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from pfs_lib.plots.explanations import plot_explanations
 
 CHUNK_PIXELS, CHUNK_IMAGES = 1 << 22, 2048  # the most that a prediction works on at once
 MAX_PLOTTED, PLOTTED_SIDE = 64, 400  # images in a figure, and about how many pixels a side each is drawn with
@@ -188,15 +187,13 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
                 )
             small.append(parts)
             shapes.append(shape)
-        maps = map(self.preparation_.restore, small, shapes)
+        maps = map(self.preparation_.restore, small, shapes, strict=True)
         if len(set(shapes)) > 1:
             return list(maps)
         return np.fromiter(maps, (np.float32, shapes[0] if shapes else self.preparation_.size), len(shapes))
 
-    def plot(self, X: Images, y: ArrayLike | None = None, target: Any = None) -> "Figure":
+    def plot(self, X: Images, y: ArrayLike | None = None, target: Any = None) -> Figure:
         """The images with their explanations. Without `y`, a file's true class is the class that its folder names."""
-        from pfs_lib.plots.explanations import plot_explanations  # matplotlib is slow to import
-
         sources = self._sources(X)
         if not 0 < len(sources) <= MAX_PLOTTED:
             raise ValueError(f"Expected 1 to {MAX_PLOTTED} images to plot; received {len(sources):,}. Pass a slice.")

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+lazy from pfs_lib.data.copies import find_copies  # which itself needs this module
+
 MAX_BYTES = 8 * 2**30  # of images held in memory at once
 
 
@@ -174,7 +176,7 @@ class Dataset:
             digest.update(array.data)
         return digest.hexdigest()
 
-    def subset(self, n_train: int | None, n_test: int | None = None) -> "Dataset":
+    def subset(self, n_train: int | None, n_test: int | None = None) -> Dataset:
         """A seeded stratified sample. A split stays whole if its size is None or at least what it holds."""
         changes: dict[str, Any] = {}
         for split, size in (("train", n_train), ("test", n_test)):
@@ -186,10 +188,8 @@ class Dataset:
                     changes["train_groups"] = self.train_groups[chosen]
         return replace(self, **changes) if changes else self
 
-    def validation(self) -> "Dataset":
+    def validation(self) -> Dataset:
         """The training split alone, with a seeded stratified sixth of it in the place of the test split."""
-        from pfs_lib.data.copies import find_copies  # which itself needs this module
-
         groups = find_copies(self.train_images).groups if self.train_groups is None else self.train_groups
         kept, held = grouped_split(self.train_labels, groups, 1 / 6)
         split = split_dataset(self.name, self.train_images, self.train_labels, self.class_names, kept, held, groups)

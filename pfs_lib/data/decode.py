@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -20,7 +20,6 @@ LARGE_FILE_BYTES = 20_000  # smaller files spend their time in Python, where thr
 ORIENTATIONS = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
 
 Tag = ExifTags.Base
-Result = TypeVar("Result")
 Sources = Sequence[Any] | np.ndarray  # each a Path, a PIL image or an array
 
 
@@ -30,7 +29,7 @@ class Picture(NamedTuple):
     shape: tuple[int, int]  # the full (height, width), which a JPEG's `values` may be smaller than
 
 
-def decode_each(
+def decode_each[Result](
     function: Callable[[Picture], Result], sources: Sources, side: int, numbers: Sequence[int] | None = None
 ) -> Iterator[Result]:
     """`function` of each picture in turn, or of those at `numbers`. One error names all that cannot be read."""
@@ -40,7 +39,7 @@ def decode_each(
         name = source if isinstance(source, Path) else f"image {number}"
         try:
             return function(decode(source, side))
-        except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        except Image.DecompressionBombError, Image.DecompressionBombWarning:
             return ValueError(f"Cannot read {name}: it is over the limit of {MAX_PIXELS:,} pixels. Shrink or crop it.")
         except Image.UnidentifiedImageError:
             return ValueError(f"Cannot read {name}: it is damaged, or in a format that Pillow does not decode.")

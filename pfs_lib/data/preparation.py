@@ -52,7 +52,7 @@ class Preparation:
         image = Image.fromarray(self.visible(picture))
         if image.mode == "RGB" and not self.colour:
             image = image.convert("L")
-        down, across = map(_near_frame, self.place(picture.shape), self.size, (image.height, image.width))
+        down, across = map(_near_frame, self.place(picture.shape), self.size, (image.height, image.width), strict=True)
         (top, height, upper, lower), (left, width, leftmost, rightmost) = down, across
         box = leftmost, upper, rightmost, lower
         pixels = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC, box, reducing_gap=3))

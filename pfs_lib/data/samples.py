@@ -4,6 +4,7 @@ from importlib.resources import as_file, files
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+lazy from sklearn.datasets import load_sample_images
 
 from pfs_lib.data.dataset import Dataset, split_dataset, stratified_split
 
@@ -24,8 +25,6 @@ def mnist_sample() -> Dataset:
 
 def colour_sample() -> Dataset:
     """A stand-in for CIFAR: the digits in coloured ink over 32×32 crops of two photographs."""
-    from sklearn.datasets import load_sample_images  # slow to import
-
     digits, labels = embedded_digits()
     rng = np.random.default_rng(0)
     crops = sliding_window_view(np.stack(load_sample_images().images), (32, 32, 3), axis=(1, 2, 3))[:, :, :, 0]

@@ -24,7 +24,7 @@ class Grid(NamedTuple):
     size: int  # cells
     scaling: Tensor  # (2, channels): SiLU's centre and radius
 
-    def of(self, channels: Tensor) -> "Grid":
+    def of(self, channels: Tensor) -> Grid:
         return Grid(self.ends.cpu().double()[:, channels], self.size, self.scaling.cpu().double()[:, channels])
 
 

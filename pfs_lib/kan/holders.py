@@ -43,6 +43,12 @@ def averaged_copies(layer: nn.Module) -> list[Any]:
     return [module for average in averages for module in average.modules() if module in copies]
 
 
+def renew(parameter: Tensor, data: Tensor) -> None:
+    """While an earlier graph is alive, only a change of dtype makes autograd forget a parameter's shape and stream."""
+    parameter.data = parameter.new_empty(0, dtype=torch.complex64)
+    parameter.data = data
+
+
 @torch.inference_mode(False)  # as in a validation hook, whose tensors could never be trained
 def overwrite(parameter: nn.Parameter, values: Tensor, nearest: Tensor, optimizer: Optimizer | None) -> None:
     """Give `parameter` new values, of any grid size. It stays the same object, so all who hold it go on with it.
@@ -52,11 +58,7 @@ def overwrite(parameter: nn.Parameter, values: Tensor, nearest: Tensor, optimize
     old_shape, resized = parameter.shape, parameter.shape != values.shape
     parameter.grad = None  # it describes the old bases
     if resized:
-        # Only a change of dtype makes autograd forget the old shape while the last step's graph is alive.
-        parameter.data = parameter.new_empty(0, dtype=torch.complex64)
-        parameter.data = values.new_empty(values.shape)
-        if torch.__version__ < "2.5":  # its compiled code never checks a parameter's shape again
-            torch.compiler.reset()
+        renew(parameter, values.new_empty(values.shape))
     parameter.detach().copy_(values.detach())
     known = optimizer is not None and _trains(optimizer, parameter) and not resized
     found: list[Any] = [optimizer] if known else _alive(Optimizer, DistributedDataParallel)

@@ -45,7 +45,7 @@ class KANLinear(SplineLayer):
         self.bias = nn.Parameter(self.base_weight.new_zeros(out_features)) if bias else None
 
     @classmethod
-    def from_state(cls, state: dict[str, Tensor]) -> "KANLinear":
+    def from_state(cls, state: dict[str, Tensor]) -> KANLinear:
         """The layer that has these very tensors as its `state_dict`. It draws no random numbers."""
         (n_in, n_bases, n_out), order = state["coefficients"].shape, round(float(state["order"]))
         layer = cls(n_in, n_out, n_bases - order, order, device="meta", bias="bias" in state)

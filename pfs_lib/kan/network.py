@@ -68,7 +68,7 @@ class KAN(nn.Module):
         return max(layer.refine(grid_size, optimizer) for layer in self.layers)
 
     @torch.no_grad()
-    def prune(self, x: Tensor, threshold: float = 0.01) -> "KAN":
+    def prune(self, x: Tensor, threshold: float = 0.01) -> KAN:
         """A copy without the hidden nodes whose largest incoming or outgoing edge norm on x is under `threshold`.
 
         Each layer keeps at least its strongest node.
@@ -99,7 +99,7 @@ class KAN(nn.Module):
         return pykan_bridge.to_pykan(self.layers).train(self.training)
 
     @classmethod
-    def from_pykan(cls, model: Any, tolerance: float = 1e-3) -> "KAN":
+    def from_pykan(cls, model: Any, tolerance: float = 1e-3) -> KAN:
         """The function of a `kan.KAN`, on the CPU: exact for uniform grids.
 
         Adaptive grids are refitted on uniform ones, fine enough to keep the splines within `tolerance` of their size.
@@ -114,7 +114,7 @@ class KAN(nn.Module):
         return net
 
     @staticmethod
-    def _of(layers: list[KANLinear], training: bool) -> "KAN":
+    def _of(layers: list[KANLinear], training: bool) -> KAN:
         net = KAN([1, 1], device="meta").train(training)
         net.add_module("layers", nn.ModuleList().train(training).extend(layers))
         return net

@@ -12,6 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.random import fork_rng
+lazy import kan
+lazy from kan.spline import coef2curve
+lazy from scipy.interpolate import make_lsq_spline
 
 from pfs_lib.kan.linear import KANLinear
 
@@ -21,8 +24,6 @@ TRAINABLE = {"coefficients": "coef", "spline_weight": "scale_sp", "base_weight":
 
 @torch.no_grad()
 def to_pykan(layers: Sequence[KANLinear]) -> Any:
-    import kan  # takes seconds
-
     centre, radius = layers[0].scaling
     scaled = bool(centre.any() or (radius != 1).any())
     shapes = [(layer.out_features, layer.grid_size, layer.spline_order) for layer in layers]
@@ -153,9 +154,6 @@ def _is_uniform(knots: Tensor) -> bool:
 
 def _refit(knots: Tensor, coefficients: Tensor, weights: Tensor, tolerance: float) -> tuple[Tensor, Tensor, float]:
     """Uniform knots and their coefficients, in pykan's layout, and the root-mean-square change of the edges."""
-    from kan.spline import coef2curve
-    from scipy.interpolate import make_lsq_spline
-
     order = knots.shape[1] - coefficients.shape[2] - 1
     # The new grid spans the outer cells too, where the splines fade. A constant input leaves pykan's grid no width.
     ends = knots[:, [0, -1]].T + torch.tensor([[-1], [1]]) * (knots[:, 0] == knots[:, -1])

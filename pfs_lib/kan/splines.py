@@ -7,7 +7,7 @@ A scaling is (2, inputs) too: each input's centre and radius. SiLU is applied to
 
 import operator
 from functools import cache, partial
-from math import comb, factorial
+from math import factorial
 from typing import NamedTuple
 
 import torch
@@ -16,6 +16,11 @@ from torch.autograd import forward_ad
 from torch.nn import functional
 
 Polynomials = tuple[tuple[float, ...], ...]
+
+
+def comb(n: int, k: int) -> int:
+    """`torch.compile` cannot trace `math.comb`."""
+    return comb(n, k - 1) * (n - k + 1) // k if k else 1
 
 
 @cache
@@ -35,7 +40,7 @@ def cell_polynomials(order: int) -> Polynomials:
 def derivatives(polynomials: Polynomials) -> Polynomials:
     """Their derivatives by u, in the same form."""
     powers = range(len(polynomials) - 1, 0, -1)
-    return tuple((0.0, *map(operator.mul, powers, polynomial)) for polynomial in polynomials)
+    return tuple((0.0, *map(operator.mul, powers, polynomial, strict=False)) for polynomial in polynomials)
 
 
 def transformed() -> bool:
@@ -129,3 +134,11 @@ def expand(x: Tensor, grid: Tensor, scaling: Tensor, grid_size: int, polynomials
 def fold(coefficients: Tensor, spline_weight: Tensor, base_weight: Tensor) -> Tensor:
     """What multiplies `expand(x)` in φ (Convolutional KANs Eq. 1): (inputs, G + k + 1, outputs)."""
     return torch.cat([coefficients * spline_weight.unsqueeze(1), base_weight.unsqueeze(1)], 1)
+
+
+def penalty(l1: float, entropy: float, norms: Tensor) -> Tensor:
+    """μ₁·|Φ|₁ + μ₂·S(Φ), from the edges' norms (PFSKANs Eq. 7–8)."""
+    total = norms.sum()
+    # Both guards keep gradients finite with an edge or layer at zero.
+    shares = norms / total.where(total > 1e-12, 1)
+    return l1 * total - entropy * (shares * shares.clamp_min(1e-30).log()).sum()

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from itertools import combinations
 
-import cv2
 import numpy as np
+lazy import cv2  # training without warps needs no OpenCV
 
 from pfs_lib.data.dataset import check_images
 from pfs_lib.pixels.base import check_number
