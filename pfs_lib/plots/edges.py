@@ -101,7 +101,7 @@ def _draw_panel(axes: Axes, seen: Observed, panel: Panel, span: Span) -> None:
     points, functions = seen.curves(panel.input, span)
     low, high = points[0], points[-1]
     counts, bins = np.histogram(seen.values(panel.input), 40, (low, high))
-    heights = 0.9 * np.sqrt(counts / max(counts.max(), 1))  # a background value would dwarf all the others
+    heights = 0.9 * np.sqrt(counts / counts.max(initial=1))  # a background value would dwarf all the others
     axes.stairs(heights, bins, fill=True, color="0.87", linewidth=0, transform=axes.get_xaxis_transform())
     for end in seen.layer.input_grid()[:, panel.input].tolist():
         axes.axvline(end, color="0.3", linestyle="--", linewidth=0.8)
