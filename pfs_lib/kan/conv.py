@@ -83,8 +83,10 @@ class KANConv(SplineLayer):
         channels = expanded.flatten(-2).movedim(-1, 1)  # (N, in × basis, *axes), channels last in memory
         if channels.is_mps:  # its convolution ignores a weight's strides
             channels, kernel = channels.contiguous(), kernel.contiguous()
-        convolve = getattr(functional, f"conv{len(self.axes)}d")
-        return convolve(channels, kernel, self.bias, self.stride, 0, self.dilation, self.groups).contiguous()
+        settings = self.bias, self.stride, 0, self.dilation, self.groups
+        if len(self.axes) == 1:  # as an image of one row, since conv1d would first copy the channels to the front
+            return functional.conv2d(channels.unsqueeze(2), kernel.unsqueeze(2), *settings).squeeze(2).contiguous()
+        return getattr(functional, f"conv{len(self.axes)}d")(channels, kernel, *settings).contiguous()
 
     def _kernel(self) -> Tensor:
         """The weights of that ordinary convolution. Here `in` and `out` count one group's channels."""
