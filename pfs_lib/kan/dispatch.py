@@ -87,11 +87,6 @@ def _arrays(*tensors: Tensor) -> list[np.ndarray]:
     return [tensor.contiguous().numpy() for tensor in tensors]
 
 
-def _strip(n_out: int) -> tuple[int, ...]:
-    """Wider strips would push the table out of the first-level cache, and LLVM handles 48 lanes badly."""
-    return (0,) * (1 if n_out <= 16 else 2 if n_out <= 32 else 4)
-
-
 def _cost_ns(x: np.ndarray, n_out: int) -> float:
     return (len(x) + 4) * x.shape[1] * (1 + n_out / 16)
 
@@ -104,7 +99,7 @@ def _kernel_reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) 
     if not (inputs_fit and spline_weight.shape == base_weight.shape == (n_in, n_out)):
         raise ValueError(f"the shapes of input, grid and weights do not fit together: {[a.shape for a in arrays]}")
     layer = grid, scaling, powers, coefficients, spline_weight, base_weight
-    return torch.from_numpy(launch(edge_kernels.forward, _cost_ns(x, n_out), mode, x, layer, taps, _strip(n_out)))
+    return torch.from_numpy(launch(edge_kernels.forward, _cost_ns(x, n_out), mode, x, layer, taps))
 
 
 def _plain_gradients(formula: Callable[..., Tensor], inputs: tuple[Tensor, ...], upstream: Tensor) -> Any:
@@ -135,7 +130,7 @@ class _ReduceEdges(torch.autograd.Function):
         _, _, needs_grad_x, *_ = ctx.needs_input_grad
         grads = np.empty(x.shape if needs_grad_x else (0, 0), np.float32), *map(np.empty_like, weights)
         layer = grid, scaling, powers, *weights
-        launch(edge_kernels.backward, 2 * _cost_ns(x, n_out), ctx.mode, x, layer, grad, grads, taps, _strip(n_out))
+        launch(edge_kernels.backward, 2 * _cost_ns(x, n_out), ctx.mode, x, layer, grad, grads, taps)
         grad_x, *grad_weights = map(torch.from_numpy, grads)
         return None, None, grad_x if needs_grad_x else None, None, None, *grad_weights
 

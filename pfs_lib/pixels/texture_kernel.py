@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import float32, njit, prange
 
-from pfs_lib.kan.kernels.lanes import at_least, item, load, load_first, store, total, zeros
+from pfs_lib.kan.kernels.lanes import at_least, item, load, load_first, store, total, zeros_of
 from pfs_lib.kernel_cache import cached_kernel
 from pfs_lib.pixels.pool_kernel import key_places
 
@@ -13,6 +13,7 @@ SIDE = 5  # of a patch, whose row of RGB values then fits a vector of 16
 STRIP = 64
 # A patch is divided by its contrast, or by about this much if it has less: faint defects stay faint, at any exposure.
 FLOOR_SHARE, FLOOR_LEVELS = 0.1, 3  # a share of its brightness, plus a few grey levels
+_row_of_zeros, _strip_of_zeros = zeros_of(16), zeros_of(STRIP)
 _compile = cached_kernel(error_model="numpy")
 
 
@@ -20,7 +21,7 @@ _compile = cached_kernel(error_model="numpy")
 def _measure(values: np.ndarray, starts: np.ndarray, stride: int, colours: int) -> tuple[np.ndarray, np.ndarray]:
     """For each patch: one over its floored contrast, and its share of the cubed contrast of them all."""
     gains, strengths = np.empty(len(starts), float32), np.empty(len(starts), float32)
-    nothing, size = zeros((0,)), float32(SIDE * SIDE * colours)
+    nothing, size = _row_of_zeros(), float32(SIDE * SIDE * colours)
     # Strength goes by green alone, or a flat red would count as contrast.
     is_green = load((np.arange(16) % colours == colours // 2).astype(float32), 0, nothing)
     for i, start in enumerate(starts):
@@ -40,7 +41,7 @@ def _measure(values: np.ndarray, starts: np.ndarray, stride: int, colours: int) 
 @njit(inline="always")
 def _respond(values: np.ndarray, start: int, stride: int, filters: np.ndarray, first: int) -> Any:
     """A patch's products with a strip of filters."""
-    run, products = (len(filters) - 1) // SIDE, zeros((0, 0, 0, 0))
+    run, products = (len(filters) - 1) // SIDE, _strip_of_zeros()
     for row in range(SIDE):
         for j in range(run):
             weights = load(filters, (row * run + j) * filters.shape[1] + first, products)

@@ -1,4 +1,4 @@
-"""CPU kernels for `splines.expand`, 16 inputs at a time.
+"""CPU kernels for `splines.expand`, a block of inputs at a time.
 
 `taps` is a tuple of k + 1 items: its length fixes the spline order at compile time, so the loops over it unroll.
 """
@@ -8,21 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit, prange
 
-from pfs_lib.kan.kernels.lanes import above, at_least, at_most, floor, item, load_first, power_of_two, store, zeros
+from pfs_lib.kan.kernels import lanes
+from pfs_lib.kan.kernels.lanes import above, at_least, at_most, floor, item, load_first, power_of_two, store
 from pfs_lib.kernel_cache import cached_kernel
 
 Array = np.ndarray
 Taps = tuple[int, ...]
-BLOCK = 16
+BLOCK = lanes.WIDTH  # inputs
+zeros = lanes.zeros_of(BLOCK)
 
 # These allocate nothing, so they can do without reference counts, which are atomic and would dominate.
-inlined = njit(_nrt=False, forceinline=True, error_model="numpy")
-serial = njit(_nrt=False, error_model="numpy")
+inlined = njit(_nrt=False, forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+serial = njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 threaded = cached_kernel(parallel=True)
 
 
 class Placement(NamedTuple):
-    """The grids and the scalings of 16 inputs, as vectors."""
+    """The grids and the scalings of a block of inputs, as vectors."""
 
     low: Any
     density: Any  # cells in a unit of x
@@ -31,10 +33,10 @@ class Placement(NamedTuple):
 
 
 class Located(NamedTuple):
-    """What `locate` writes. Both arrays are flat, with a slot for each 16 inputs."""
+    """What `locate` writes. Both arrays are flat, with a slot for each block of inputs."""
 
-    cells: Array  # (slots, 16): the index of each input's first non-zero basis
-    local: Array  # (slots, k + 2, 16): its k + 1 non-zero bases and then SiLU, or their slopes
+    cells: Array  # (slots, block): the index of each input's first non-zero basis
+    local: Array  # (slots, k + 2, block): its k + 1 non-zero bases and then SiLU, or their slopes
 
 
 @njit
@@ -61,7 +63,7 @@ def _sigmoid(x: Any) -> Any:
 
 @inlined
 def place(grid: Array, scaling: Array, first: int, count: int, grid_size: int) -> Placement:
-    zero, second_row = zeros((0,)), grid.shape[1] + first
+    zero, second_row = zeros(), grid.shape[1] + first
     low, high = load_first(grid, first, count, zero), load_first(grid, second_row, count, zero + 1)
     centre, radius = load_first(scaling, first, count, zero), load_first(scaling, second_row, count, zero + 1)
     return Placement(low, grid_size / (high - low), centre, 1 / radius)
@@ -71,7 +73,7 @@ def place(grid: Array, scaling: Array, first: int, count: int, grid_size: int) -
 def locate(
     x: Any, placement: Placement, n_bases: int, polynomials: Array, slopes: bool, into: Located, slot: int, taps: Taps
 ) -> None:
-    """Fill one slot from 16 inputs."""
+    """Fill one slot from a block of inputs."""
     low, density, centre, gain = placement
     order = len(taps) - 1
     position = at_most(at_least((x - low) * density, -order - 1), n_bases)
@@ -80,7 +82,7 @@ def locate(
     store(into.cells, slot * BLOCK, cell)
     at = slot * (order + 2) * BLOCK
     for tap in range(order + 1):
-        slope = zeros((0,))
+        slope = zeros()
         value = slope + item(polynomials, tap * (order + 1))
         for power in range(1, order + 1):
             slope = slope * u + value
@@ -95,7 +97,7 @@ def locate(
 def _expand(
     span: range, x: Array, grid: Array, polynomials: Array, expanded: Array, grad_x: Array, located: Located, taps: Taps
 ) -> None:
-    n_bases, channels, zero = expanded.shape[1] - 1, grid.shape[1] - BLOCK, zeros((0,))
+    n_bases, channels, zero = expanded.shape[1] - 1, grid.shape[1] - BLOCK, zeros()
     (cells, local), ends, scaling = located, grid[:2], grid[2:]
     for start in range(span.start, span.stop, BLOCK):
         count = min(BLOCK, span.stop - start)
@@ -131,8 +133,8 @@ def _expand_part(
 def expand(parts: int, x: Array, grid: Array, polynomials: Array, expanded: Array, grad_x: Array, taps: Taps) -> None:
     """Fill `expanded` (values, G + k + 1) from flat `x`; or, given a non-empty `grad_x`, fill that from its gradient.
 
-    Channels vary fastest in `x`. `grid` has the scaling's two rows under its own, and continues cyclically for 16 more
-    channels, so that any 16 in a row are adjacent.
+    Channels vary fastest in `x`. `grid` has the scaling's two rows under its own, and continues cyclically for a
+    block more, so that any block of channels is adjacent.
     """
     if parts == 1:
         _expand_part(np.intp(0), parts, x, grid, polynomials, expanded, grad_x, taps)

@@ -8,11 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
 INT = ir.IntType(32)
+_features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+WIDTH = 16 if "+avx512f" in _features else 8  # floats in a register; on ARM, in two
 
 
 class Lanes(types.Type):
@@ -50,6 +53,10 @@ class Emitter:
     def first(self, count: Any) -> Any:
         count = self.splat(self.builder.trunc(count, INT))
         return self.builder.icmp_signed("<", self.ints(list(range(self.width))), count)
+
+    def whole_or_part(self, count: Any) -> Any:
+        """Two branches, since masked loads and stores are slow on most processors without AVX-512."""
+        return self.builder.if_else(self.builder.icmp_signed(">=", count, count.type(self.width)))
 
 
 def _operation(returns: Any, emit: Callable[..., Any], *kinds: Any, broadcast: bool = False) -> Any:
@@ -90,10 +97,9 @@ copysign = _elementwise(lambda e, a, b: e.math("copysign", a, b))
 floor = intrinsic(lambda _, v: _operation(v, lambda e, v: e.math("floor", v), v))
 
 
-@intrinsic
-def zeros(_: Any, sixteens: Any) -> Any:
-    """16 lanes for each item of a tuple: its length is part of its type, so numba knows it when compiling."""
-    return _operation(Lanes(16 * len(sixteens)), lambda e, _: e.floats(None), sixteens)
+def zeros_of(width: int) -> Any:
+    """A function that gives `width` zeros, from which other vectors take their type."""
+    return intrinsic(lambda _: _operation(Lanes(width), lambda e: e.floats(None)))
 
 
 @intrinsic
@@ -154,7 +160,14 @@ def load_first(_: Any, array: Any, offset: Any, count: Any, rest: Any) -> Any:
     """Reads only the first `count` lanes; the others come from `rest`."""
 
     def emit(e: Emitter, data: Any, at: Any, count: Any, rest: Any) -> Any:
-        return e.call(f"masked.load.v{e.width}f32.p0", e.floats, e.address(data, at), INT(4), e.first(count), rest)
+        address, result = e.address(data, at), cgutils.alloca_once(e.builder, e.floats)
+        with e.whole_or_part(count) as (whole, part):
+            with whole:
+                e.builder.store(e.builder.load(address, align=4), result)
+            with part:
+                masked = e.call(f"masked.load.v{e.width}f32.p0", e.floats, address, INT(4), e.first(count), rest)
+                e.builder.store(masked, result)
+        return e.builder.load(result)
 
     return _operation(rest, emit, array, types.intp, types.intp, rest)
 
@@ -162,6 +175,11 @@ def load_first(_: Any, array: Any, offset: Any, count: Any, rest: Any) -> Any:
 @intrinsic
 def store_first(_: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any:
     def emit(e: Emitter, data: Any, at: Any, count: Any, vector: Any) -> None:
-        e.call(f"masked.store.v{e.width}f32.p0", ir.VoidType(), vector, e.address(data, at), INT(4), e.first(count))
+        address = e.address(data, at)
+        with e.whole_or_part(count) as (whole, part):
+            with whole:
+                e.builder.store(vector, address, align=4)
+            with part:
+                e.call(f"masked.store.v{e.width}f32.p0", ir.VoidType(), vector, address, INT(4), e.first(count))
 
     return _operation(types.none, emit, array, types.intp, types.intp, vector)
