@@ -1,10 +1,10 @@
 """The work that `make bench` measures. Each function yields rows of the table."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.util import find_spec
 from itertools import product
 from statistics import median
 
@@ -15,31 +15,40 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import pfs_lib
-from benchmarks import peers
+from benchmarks import peers, shapes
+from benchmarks.shapes import Network
 from benchmarks.timing import Work, fastest, race
+from pfs_lib.models.blocks import mlp
 from pfs_lib.training.loop import fit
 from pfs_lib.training.recipe import Recipe
 
 Rows = Iterator[dict[str, object]]
-WIDTHS = ([244, 24, 10], [852, 42, 10], [1568, 128, 10], [6144, 128, 10])
+SEED = int(os.getenv("PFS_SHAPES", "2027"))  # the kernels were tuned on the shapes of seed 1
 
 
-def _compare(case: str, rivals: dict[str, Work], device: torch.device, inkan: dict[str, Work] | None = None) -> Rows:
+def _compare(case: object, rivals: dict[str, Work], device: torch.device, inkan: dict[str, Work] | None = None) -> Rows:
     chosen = {}
     if inkan:
         chosen["inkan"], rivals["inkan"] = fastest(inkan, device)
     for name, seconds in race(rivals, device).items():
-        yield {"case": case, "who": name, "settings": chosen.get(name, ""), "value": seconds, "unit": "s"}
+        yield {"case": str(case), "who": name, "settings": chosen.get(name, ""), "value": seconds, "unit": "s"}
 
 
 def _bind(models: dict[str, nn.Module], use: Callable[..., object], x: Tensor) -> dict[str, Work]:
     return {name: partial(use, model.to(x.device, x.dtype), x) for name, model in models.items()}
 
 
-def _step(model: nn.Module, x: Tensor) -> None:
-    model.zero_grad()
-    x.grad = None
-    model(x).square().mean().backward()
+def _steps(models: dict[str, nn.Module], x: Tensor, target: Tensor) -> dict[str, Work]:
+    """Whole training steps. The targets are noise: at zero, gradients would soon be denormal, and slow."""
+
+    def step(model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        optimizer.zero_grad()
+        x.grad = None
+        functional.mse_loss(model(x), target).backward()
+        optimizer.step()
+
+    adamw = partial(torch.optim.AdamW, fused=True)
+    return {name: partial(step, model, adamw(model.to(x.device).parameters())) for name, model in models.items()}
 
 
 def _laplace_step(model: nn.Module, x: Tensor) -> None:
@@ -60,44 +69,48 @@ def _uniform(*shape: int, device: torch.device) -> Tensor:
     return 2 * torch.rand(shape, device=device) - 1
 
 
-def _name(widths: list[int], rows: int) -> str:
-    return f"{'→'.join(map(str, widths))}, batch {rows:,}"
+def _network_step(shape: Network, grid_size: int, device: torch.device) -> Rows:
+    widths, rows = shape
+    x, target = _uniform(rows, widths[0], device=device), _uniform(rows, widths[-1], device=device)
+    models = {"ours": pfs_lib.KAN(widths, grid_size), "nn.Linear": mlp(widths)} | peers.efficient_kan(widths, grid_size)
+    models |= peers.pykan(widths, grid_size) if device.type == "cpu" else {}
+    inkan = peers.inkan_settings(widths, grid_size, rows)
+    return _compare(shape, _steps(models, x, target), device, _steps(inkan, x, target))
 
 
 def training_step(device: torch.device) -> Rows:
-    for widths, rows, grid in product(WIDTHS, (64, 1024), (5, 10, 20)):
-        x = _uniform(rows, widths[0], device=device)
-        models = {"ours": pfs_lib.KAN(widths, grid)} | peers.pykan(widths, grid) | peers.efficient_kan(widths, grid)
-        if "pykan" in models:
-            models["pykan"].to(device)
-        case = f"{'→'.join(map(str, widths))}, batch {rows}, grid {grid}"
-        yield from _compare(
-            case, _bind(models, _step, x), device, _bind(peers.inkan_settings(widths, grid, rows), _step, x)
-        )
+    for shape in shapes.networks(SEED):
+        yield from _network_step(shape, 5, device)
+
+
+def fine_grid_step(device: torch.device) -> Rows:
+    for shape in shapes.networks(SEED)[:2]:
+        yield from _network_step(shape, 20, device)
 
 
 def float64_step(device: torch.device) -> Rows:
-    for widths, rows in product(WIDTHS[:3:2], (64, 1024)):
-        x = _uniform(rows, widths[0], device=device).double()
-        ours, inkan = {"ours": pfs_lib.KAN(widths)}, peers.inkan_settings(widths, 5, rows)
-        yield from _compare(_name(widths, rows), _bind(ours, _step, x), device, _bind(inkan, _step, x))
+    for shape in shapes.networks(SEED)[:3]:
+        widths, rows = shape
+        x, target = (_uniform(rows, widths[end], device=device).double() for end in (0, -1))
+        ours = {"ours": pfs_lib.KAN(widths).double()}
+        inkan = {name: model.double() for name, model in peers.inkan_settings(widths, 5, rows).items()}
+        yield from _compare(shape, _steps(ours, x, target), device, _steps(inkan, x, target))
 
 
 def second_derivatives(device: torch.device) -> Rows:
     for widths, rows in product(([2, 5, 1], [2, 16, 16, 1]), (256, 4096)):
         x = _uniform(rows, widths[0], device=device).requires_grad_()
-        ours, inkan = {"ours": pfs_lib.KAN(widths)}, peers.inkan_settings(widths, 5, rows, compiled=False)
-        yield from _compare(_name(widths, rows), _bind(ours, _laplace_step, x), device, _bind(inkan, _laplace_step, x))
+        ours = _bind({"ours": pfs_lib.KAN(widths)}, _laplace_step, x)
+        inkan = _bind(peers.inkan_settings(widths, 5, rows, compiled=False), _laplace_step, x)
+        yield from _compare(Network(widths, rows), ours, device, inkan)
 
 
-def inference(device: torch.device) -> Rows:
-    for rows, widths in product((1, 10_000), WIDTHS):
+def inference(rows: int, device: torch.device) -> Rows:
+    for widths, _ in shapes.networks(SEED, each=1):
         x = _uniform(rows, widths[0], device=device)
-        ours, inkan = (
-            _bind(models, _infer, x)
-            for models in ({"ours": pfs_lib.KAN(widths)}, peers.inkan_settings(widths, 5, rows))
-        )
-        yield from _compare(_name(widths, rows), ours, device, inkan)
+        models = {"ours": pfs_lib.KAN(widths), "nn.Linear": mlp(widths)} | peers.efficient_kan(widths, 5)
+        inkan = _bind(peers.inkan_settings(widths, 5, rows), _infer, x)
+        yield from _compare(Network(widths, rows), _bind(models, _infer, x), device, inkan)
 
 
 def _our_loop(model: nn.Module, x: Tensor) -> None:
@@ -120,19 +133,20 @@ def pfskan_epoch(device: torch.device) -> Rows:
 
 
 def convolution_step(device: torch.device) -> Rows:
-    for channels, kernels, side in ((1, 5, 28), (5, 5, 13), (16, 32, 16)):
+    for shape in shapes.convolutions(SEED):
+        rank, n_in, n_out, side, rows = shape
         # Only a first layer, which reads the image, can do without its input's gradient.
-        x = _uniform(64, channels, side, side, device=device).requires_grad_(channels > 1)
-        model = nn.Sequential(pfs_lib.KANConv2d(channels, kernels, 3))
-        rivals = _bind({"ours": model} | peers.convolutions(model), _step, x)
-        yield from _compare(f"{channels}→{kernels} at {side}², batch 64", rivals, device)
+        x = _uniform(rows, n_in, *[side] * rank, device=device).requires_grad_(n_in > 3)
+        target = _uniform(rows, n_out, *[side - 2] * rank, device=device)
+        ours = nn.Sequential(getattr(pfs_lib, f"KANConv{rank}d")(n_in, n_out, 3))
+        models = {"ours": ours, "nn.Conv": getattr(nn, f"Conv{rank}d")(n_in, n_out, 3)} | peers.convolutions(ours)
+        yield from _compare(shape, _steps(models, x, target), device)
 
 
 def kkan_epoch(device: torch.device) -> Rows:
-    model, x = pfs_lib.build_model("KKAN (Small)"), _uniform(6016, 1, 28, 28, device=device)
-    yield from _compare(
-        "6,016 images, batch 64", _bind({"ours": model} | peers.convolutions(model), _our_loop, x), device
-    )
+    model, x = pfs_lib.build_model("KKAN (Small)"), _uniform(3008, 1, 28, 28, device=device)
+    models = {"ours": model, "Medium CNN": pfs_lib.build_model("CNN (Medium)")} | peers.convolutions(model)
+    yield from _compare("3,008 images, batch 64", _bind(models, _our_loop, x), device)
 
 
 def _tiled(dataset: str, count: int) -> np.ndarray:
@@ -141,8 +155,6 @@ def _tiled(dataset: str, count: int) -> np.ndarray:
 
 
 def extraction(device: torch.device) -> Rows:
-    if device.type != "cpu" or not find_spec("cv2"):
-        return
     from benchmarks.opencv_loop import extract
 
     for kind, dataset, budget in (("grey", "mnist_sample", 122), ("colour", "colour_sample", 142)):
@@ -178,7 +190,7 @@ def _pooling_rate(sample: str, preset: str) -> float:
 
 
 def budgets(device: torch.device) -> Rows:
-    if device.type != "cpu" or sys.platform != "linux" or not find_spec("cv2"):
+    if sys.platform != "linux":
         return
     scores = _alone(
         "import pfs_lib; from benchmarks.cases import _tiled; images = _tiled('colour_sample', 50_000)",
@@ -203,14 +215,20 @@ def budgets(device: torch.device) -> Rows:
         yield {"case": case, "who": "ours", "settings": "", "value": value, "unit": unit}
 
 
-CASES = {
-    "KAN forward + backward": training_step,
-    "KAN step in float64": float64_step,
-    "KAN step with second derivatives": second_derivatives,
-    "KAN inference": inference,
+MAIN_CASES: dict[str, Callable[[torch.device], Rows]] = {
+    "KAN training step": training_step,
+    "KAN inference on one row": partial(inference, 1),
+    "Convolution training step": convolution_step,
+    "KKAN (Small), 47 steps": kkan_epoch,
     "PFSKAN (M) epoch": pfskan_epoch,
-    "KANConv2d forward + backward": convolution_step,
-    "KKAN (Small), a tenth of an epoch": kkan_epoch,
-    "EdgeFuseTrim + PixelList": extraction,
-    "Budgets": budgets,
+}
+FURTHER_CASES: dict[str, dict[str, Callable[[torch.device], Rows]]] = {
+    "cpu": {
+        "KAN step at grid 20": fine_grid_step,
+        "KAN step in float64": float64_step,
+        "KAN step with second derivatives": second_derivatives,
+        "KAN inference on 2,000 rows": partial(inference, 2000),
+        "EdgeFuseTrim + PixelList": extraction,
+        "Budgets": budgets,
+    },
 }

@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from itertools import pairwise
 
 import torch
 from torch import nn
 
-from pfs_lib import KANConv2d
+from pfs_lib.kan.conv import KANConv
 
 MODULES = "inkan", "kan", "efficient_kan", "convkan", "kan_convs"
 
@@ -55,25 +56,27 @@ def efficient_kan(widths: list[int], grid_size: int) -> dict[str, nn.Module]:
 
 
 def convolutions(model: nn.Module) -> dict[str, nn.Module]:
-    """`model` with each peer's layer in place of each `KANConv2d`."""
+    """`model` with each peer's layer in place of each KAN convolution."""
     twins = {}
-    if find_spec("convkan"):
+    rank = next(len(layer.kernel_size) for layer in model.modules() if isinstance(layer, KANConv))
+    if find_spec("convkan") and rank == 2:
         from convkan import ConvKAN
 
         torch.compiler.reset()
-        twins["convkan"] = _with_layers(model, ConvKAN)
         twins["convkan, compiled"] = torch.compile(_with_layers(model, ConvKAN), dynamic=False)
     if find_spec("kan_convs"):
-        from kan_convs import KANConv2DLayer
+        import kan_convs
 
-        twins["torch-conv-kan"] = _with_layers(model, KANConv2DLayer)
+        # It would also normalise its output, which is work that we do not do.
+        layer = partial(getattr(kan_convs, f"KANConv{rank}DLayer"), base_activation=nn.SiLU, norm_layer=nn.Identity)
+        twins["torch-conv-kan"] = _with_layers(model, layer)
     return twins
 
 
 def _with_layers(model: nn.Module, build: Callable[..., nn.Module]) -> nn.Module:
     twin = copy.deepcopy(model)
     for name, layer in model.named_modules():
-        if isinstance(layer, KANConv2d):
+        if isinstance(layer, KANConv):
             parent, _, child = name.rpartition(".")
             replacement = build(layer.in_channels, layer.out_channels, 3, grid_size=layer.grid_size)
             setattr(twin.get_submodule(parent), child, replacement)
