@@ -155,17 +155,17 @@ class ScratchCNN(Rival):
 
 
 class ResNetProbe(Rival):
-    """Logistic regression on a ResNet-18 that was trained on ImageNet, with no mirrors. The candidates are its C."""
+    """Logistic regression on a ResNet-18 that was trained on ImageNet, with no mirrors. Candidates are penalties."""
 
-    CANDIDATES = (1e-3, 1e-2, 1e-1, 1)
+    CANDIDATES = (1000, 100, 10, 1)
     SIZE = (224, 224)
 
     def _trainer(self, images: np.ndarray, targets: np.ndarray) -> Callable[[np.ndarray, float], Predictor]:
         resnet18, scaler = load_resnet18(), StandardScaler()
         features = scaler.fit_transform(resnet18(images))
 
-        def train(rows: np.ndarray, cost: float) -> Predictor:
-            model = LogisticRegression(C=cost, class_weight="balanced", max_iter=1000).fit(
+        def train(rows: np.ndarray, penalty: float) -> Predictor:
+            model = LogisticRegression(alpha=penalty, class_weight="balanced", max_iter=1000).fit(
                 features[rows], targets[rows]
             )
             return lambda new: model.predict(scaler.transform(resnet18(new)))
