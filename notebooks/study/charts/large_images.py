@@ -68,5 +68,5 @@ def plot_budgets(study: Study) -> None:
         axes.errorbar(runs.pixel_share, runs.score, errors, marker="o", color=colour, elinewidth=0.7, label=pixels)
     axes.set(xscale="log", xlabel="key pixels of all levels (% of the image)", ylabel=SCORES[table.measure.iloc[0]])
     _plain_ticks(axes)
-    axes.legend(frameon=False)
+    axes.legend(loc="lower right", frameon=False)
     study.save_figure(figure, "large_images_accuracy_by_share")
