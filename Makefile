@@ -22,7 +22,7 @@ export PFS_THREADS := $(THREADS)
 export PFS_SCHEDULER := $(SCHEDULER)
 export PYTHONPATH := $(CURDIR):$(CURDIR)/notebooks$(if $(PYTHONPATH),:$(PYTHONPATH))
 
-# An active conda environment or virtualenv serves if it has what the target needs; otherwise .venv does.
+# An active conda environment or virtualenv serves if it has Python 3.15 and what the target needs; otherwise .venv does.
 MODULES = torch numba scipy sklearn pandas seaborn tqdm
 ifneq ($(filter-out bench gpu,$(MAKECMDGOALS)),)
 MODULES += cv2 kan yaml mlxtend pooch safetensors loky papermill jupyterlab ipywidgets
@@ -30,7 +30,7 @@ endif
 MODULES += $(if $(filter test lint,$(MAKECMDGOALS)),nbval ruff mypy hatchling hypothesis distributed) $(if $(SCHEDULER),distributed)
 MODULES += $(if $(filter gpu,$(MAKECMDGOALS)),pytest)
 ACTIVE := $(if $(VIRTUAL_ENV)$(CONDA_PREFIX),$(shell python -c \
-	"import sys, importlib.util as u; all(map(u.find_spec, sys.argv[1:])) and print('yes')" $(MODULES)))
+	"import sys, importlib.util as u; sys.version_info >= (3, 15) and all(map(u.find_spec, sys.argv[1:])) and print('yes')" $(MODULES)))
 PYTHON = $(if $(ACTIVE),python,.venv/bin/python)
 SETUP = $(if $(ACTIVE),,.venv/installed)
 

@@ -123,6 +123,16 @@ def test_the_figure_names_files_and_classes_as_plain_text(case):
     plt.close(figure)
 
 
+def test_the_figure_hatches_what_was_cropped():
+    images = np.random.default_rng(0).integers(256, size=(8, 20, 20), dtype=np.uint8)
+    classifier = PFSKANClassifier(epochs=1, calibrate=False, framing="crop").fit(images, np.arange(8) % 2)
+    figure = classifier.plot([images[0], images[0].repeat(3, 0)])
+    whole, tall = figure.axes[2:4]
+    (hatched,) = tall.collections[0].get_paths()
+    assert not whole.collections and [hatched.contains_point((10, y)) for y in (5, 30, 55)] == [True, False, True]
+    plt.close(figure)
+
+
 def test_cross_validation_on_paths(folder):
     files, classifier = find_images(folder), PFSKANClassifier(epochs=5, size=(20, 20), calibrate=False)
     assert cross_val_score(classifier, files.path, files.label, groups=files.group, cv=GroupKFold(2)).min() > 0.85

@@ -84,6 +84,16 @@ def test_constant_and_binary_columns_do_no_harm(value):
     assert r_squared(net, x, y) > 0.99
 
 
+@pytest.mark.parametrize(("frozen", "slope"), [(True, 0.5), (False, 2)])
+def test_a_layer_that_trained_only_its_silu_branch_keeps_its_function(frozen, slope):
+    layer, x = KANLinear(2, 1), 6 * torch.rand(300, 2) - 1
+    layer.coefficients.requires_grad = layer.spline_weight.requires_grad = not frozen
+    layer.base_weight.data.fill_(slope)
+    before = layer(x)
+    layer.fit_grid(x)
+    assert_close(layer(x), before, atol=0.05, rtol=0)
+
+
 @pytest.mark.parametrize("frozen", [False, True])
 def test_a_trained_network_keeps_its_function(frozen):
     net, x = KAN([2, 3, 1]), torch.rand(300, 2) / 2

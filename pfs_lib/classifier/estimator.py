@@ -201,7 +201,8 @@ class PFSKANClassifier(ClassifierMixin, BaseEstimator):
         preview = partial(self.preparation_.preview, side=PLOTTED_SIDE)
         photographs, maps, titles = list(decode_each(preview, sources, PLOTTED_SIDE)), [], []
         for number, (parts, shape, probabilities) in enumerate(self._explanations(sources, target)):
-            maps.append(self.preparation_.restore(parts, shape, photographs[number].shape[:2]))
+            restore = partial(self.preparation_.restore, shape=shape, resolution=photographs[number].shape[:2])
+            maps.append(np.where(restore(np.ones_like(parts)) > 0, restore(parts), np.nan))
             titles.append(self._title(sources[number], number, labels[number], probabilities))
         return plot_explanations(photographs, maps, titles, "the predicted class" if target is None else str(target))
 

@@ -122,7 +122,12 @@ class KANConv(SplineLayer):
 
     def extra_repr(self) -> str:
         names = ("kernel_size", "stride", "padding", "dilation", "groups", "grid_size", "spline_order")
-        return f"{self.in_channels}, {self.out_channels}, " + ", ".join(f"{n}={getattr(self, n)!r}" for n in names)
+        settings = {name: getattr(self, name) for name in names}
+        if self.padding_mode != "zeros":
+            settings["padding_mode"] = self.padding_mode
+        if self.bias is not None:
+            settings["bias"] = True
+        return f"{self.in_channels}, {self.out_channels}, " + ", ".join(f"{n}={v!r}" for n, v in settings.items())
 
 
 class KANConv1d(KANConv):

@@ -127,11 +127,15 @@ class SplineLayer(nn.Module):
         return l1 * total - entropy * (shares * shares.clamp_min(1e-30).log()).sum()
 
     def is_untrained(self) -> bool:
-        """Whether the splines are still as `reset_parameters` left them: nearly flat, and all of one weight."""
+        """Whether the weights can still be those that `reset_parameters` drew."""
         first_weight = torch.full_like(self.spline_weight, self._fan_in**-0.5)
+        frozen = not self.spline_weight.requires_grad
+        if frozen and not self.coefficients.requires_grad and self.base_weight.requires_grad:
+            return False  # training would have left no trace
         # Any training moves a weight that is not frozen, so its coefficients have room for what a refit does.
-        flat = self.coefficients.abs().max() <= (0.25 if self.spline_weight.requires_grad else 0.15 / self.grid_size)
-        return bool(flat) and torch.equal(self.spline_weight.float(), first_weight.float())
+        flat = self.coefficients.abs().max() <= (0.15 / self.grid_size if frozen else 0.25)
+        small = (self.base_weight.abs() <= first_weight).all()
+        return bool(flat & small) and torch.equal(self.spline_weight.float(), first_weight.float())
 
     @torch.no_grad()
     def fit_grid(self, x: Tensor, optimizer: Optimizer | None = None, *, keep_function: bool | None = None) -> float:

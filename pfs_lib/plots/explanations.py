@@ -14,7 +14,7 @@ FULL_COLOUR = 0.99  # the quantile of a map's sizes from which it is drawn at fu
 def plot_explanations(
     photographs: Sequence[np.ndarray], maps: Sequence[np.ndarray], titles: Sequence[str], explained: str
 ) -> Figure:
-    """Each photograph, and under it its map over a grey copy. A map covers its photograph, at any resolution."""
+    """Each photograph, and under it its map over a grey copy. A map is NaN where its photograph was cropped."""
     columns = min(len(maps), COLUMNS)
     rows = math.ceil(len(maps) / columns)
     figure, axes = plt.subplots(
@@ -31,6 +31,9 @@ def plot_explanations(
         above.set_anchor("S")
         # Paler than the photograph, so that both colours show on it.
         below.imshow(np.atleast_3d(photograph).mean(axis=2), cmap="gray", vmin=-200, vmax=280, extent=extent)
+        unread, parts = np.isnan(parts), np.nan_to_num(parts)
+        if unread.any():
+            below.contourf(unread, [0.5, 1.5], colors="none", hatches=["//"], extent=extent, origin="lower")
         strength = np.quantile(np.abs(parts[parts != 0]), FULL_COLOUR) if parts.any() else 1
         shares = np.clip(parts / strength, -1, 1)
         shown = below.imshow(shares, cmap="RdBu_r", vmin=-1, vmax=1, alpha=np.abs(shares) ** 0.7, extent=extent)
