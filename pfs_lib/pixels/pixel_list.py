@@ -15,7 +15,7 @@ from pfs_lib.pixels.rescale import list_points, sample
 from pfs_lib.pixels.shuffle import MAX_SEED, image_seeds
 
 MAX_EMPTY = 0.05  # the share of empty masks that `fit` passes in silence; the papers' datasets have fewer
-CHECKED_AT_ONCE = 1024  # images
+CHECKED_IMAGES = 1000  # about; checking them all would double the time of `fit_transform`
 
 
 class PixelListSteps(NamedTuple):
@@ -58,12 +58,11 @@ class PixelList(ImageFeatures):
     def fit(self, images: np.ndarray, y: Any = None) -> Self:
         """Check the settings, and warn if the selector finds nothing in many of the images."""
         super().fit(images)
-        starts = range(0, len(images), CHECKED_AT_ONCE)
-        found = sum(self._masks(images[start : start + CHECKED_AT_ONCE]).any((1, 2)).sum() for start in starts)
-        if (n_empty := len(images) - found) > MAX_EMPTY * len(images):
+        checked = images[:: max(1, len(images) // CHECKED_IMAGES)]
+        if (n_empty := (~self._masks(checked).any((1, 2))).sum()) > MAX_EMPTY * len(checked):
             warnings.warn(
-                f"The selector finds no key pixel in {n_empty:,} of {len(images):,} images, so their lists are all "
-                "alike. For faint images, pass selector=EdgeFuseTrim(share=0.3), or use SplinePool().",
+                f"The selector finds no key pixel in {n_empty:,} of {len(checked):,} images tried, so their lists are "
+                "all alike. For faint images, pass selector=EdgeFuseTrim(share=0.3), or use SplinePool().",
                 stacklevel=2,
             )
         return self
