@@ -17,7 +17,7 @@ from torch.nn import functional
 import pfs_lib
 from benchmarks import peers, shapes
 from benchmarks.shapes import Network
-from benchmarks.timing import Work, as_cuda_graph, fastest, race
+from benchmarks.timing import Work, fastest, race
 from pfs_lib.models.blocks import mlp
 from pfs_lib.training.loop import fit
 from pfs_lib.training.recipe import Recipe
@@ -38,7 +38,7 @@ def _bind(models: dict[str, nn.Module], use: Callable[..., object], x: Tensor) -
     return {name: partial(use, model.to(x.device, x.dtype), x) for name, model in models.items()}
 
 
-def _steps(models: dict[str, nn.Module], x: Tensor, target: Tensor, replayed: bool = False) -> dict[str, Work]:
+def _steps(models: dict[str, nn.Module], x: Tensor, target: Tensor) -> dict[str, Work]:
     """Whole training steps. The targets are noise: at zero, gradients would soon be denormal, and slow."""
 
     def step(model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
@@ -47,9 +47,8 @@ def _steps(models: dict[str, nn.Module], x: Tensor, target: Tensor, replayed: bo
         functional.mse_loss(model(x), target).backward()
         optimizer.step()
 
-    adamw = partial(torch.optim.AdamW, fused=True, capturable=replayed)
-    steps = {name: partial(step, model, adamw(model.to(x.device).parameters())) for name, model in models.items()}
-    return {name: as_cuda_graph(work) if replayed else work for name, work in steps.items()}
+    adamw = partial(torch.optim.AdamW, fused=True)
+    return {name: partial(step, model, adamw(model.to(x.device).parameters())) for name, model in models.items()}
 
 
 def _laplace_step(model: nn.Module, x: Tensor) -> None:
@@ -70,18 +69,18 @@ def _uniform(*shape: int, device: torch.device) -> Tensor:
     return 2 * torch.rand(shape, device=device) - 1
 
 
-def _network_step(shape: Network, grid_size: int, device: torch.device, replayed: bool = False) -> Rows:
+def _network_step(shape: Network, grid_size: int, device: torch.device) -> Rows:
     widths, rows = shape
     x, target = _uniform(rows, widths[0], device=device), _uniform(rows, widths[-1], device=device)
     models = {"ours": pfs_lib.KAN(widths, grid_size), "nn.Linear": mlp(widths)} | peers.efficient_kan(widths, grid_size)
     models |= peers.pykan(widths, grid_size) if device.type == "cpu" else {}
-    inkan = peers.inkan_settings(widths, grid_size, rows, own_graphs=x.is_cuda and not replayed)
-    return _compare(shape, _steps(models, x, target, replayed), device, _steps(inkan, x, target, replayed))
+    inkan = peers.inkan_settings(widths, grid_size, rows)
+    return _compare(shape, _steps(models, x, target), device, _steps(inkan, x, target))
 
 
-def training_step(device: torch.device, replayed: bool = False) -> Rows:
+def training_step(device: torch.device) -> Rows:
     for shape in shapes.networks(SEED):
-        yield from _network_step(shape, 5, device, replayed)
+        yield from _network_step(shape, 5, device)
 
 
 def fine_grid_step(device: torch.device) -> Rows:
@@ -110,7 +109,7 @@ def inference(rows: int, device: torch.device) -> Rows:
     for widths, _ in shapes.networks(SEED, each=1):
         x = _uniform(rows, widths[0], device=device)
         models = {"ours": pfs_lib.KAN(widths), "nn.Linear": mlp(widths)} | peers.efficient_kan(widths, 5)
-        inkan = _bind(peers.inkan_settings(widths, 5, rows, own_graphs=x.is_cuda), _infer, x)
+        inkan = _bind(peers.inkan_settings(widths, 5, rows), _infer, x)
         yield from _compare(Network(widths, rows), _bind(models, _infer, x), device, inkan)
 
 
@@ -129,7 +128,7 @@ def _plain_loop(model: nn.Module, x: Tensor) -> None:
 def pfskan_epoch(device: torch.device) -> Rows:
     x = _uniform(60_000, 244, device=device)
     ours = _bind({"ours": pfs_lib.build_model("PFSKAN (M)")}, _our_loop, x)
-    inkan = _bind(peers.inkan_settings([244, 24, 10], 5, 64, own_graphs=x.is_cuda), _plain_loop, x)
+    inkan = _bind(peers.inkan_settings([244, 24, 10], 5, 64), _plain_loop, x)
     yield from _compare("60,000 rows, batch 64", ours, device, inkan)
 
 
@@ -232,5 +231,4 @@ FURTHER_CASES: dict[str, dict[str, Callable[[torch.device], Rows]]] = {
         "EdgeFuseTrim + PixelList": extraction,
         "Budgets": budgets,
     },
-    "cuda": {"KAN step as a CUDA graph": partial(training_step, replayed=True)},
 }

@@ -14,13 +14,8 @@ from pfs_lib.kan.conv import KANConv
 MODULES = "inkan", "kan", "efficient_kan", "convkan", "kan_convs"
 
 
-def inkan_settings(
-    widths: list[int], grid_size: int, rows: int, compiled: bool = True, own_graphs: bool = False
-) -> dict[str, nn.Module]:
-    """Each way to run inkan that can be its fastest. Second derivatives rule out those that are `compiled`.
-
-    With `own_graphs`, one more lets `torch.compile` replay CUDA graphs.
-    """
+def inkan_settings(widths: list[int], grid_size: int, rows: int, compiled: bool = True) -> dict[str, nn.Module]:
+    """Each way to run inkan that can be its fastest. Second derivatives rule out those that are `compiled`."""
     if not find_spec("inkan"):
         return {}
     from inkan import KANLayer
@@ -39,9 +34,6 @@ def inkan_settings(
             build(compile_basis=False, basis_mode="dense"), dynamic=False
         ),
     }
-    if own_graphs:
-        whole = build(compile_basis=False, basis_mode="dense")
-        settings["whole model compiled, CUDA graphs"] = torch.compile(whole, dynamic=False, mode="reduce-overhead")
     if rows * widths[0] * widths[1] < 2**22:  # these two save overhead and add work, so they win only when small
         settings |= {"eager": build(compile_basis=False), "direct": build(contraction="direct")}
     return settings

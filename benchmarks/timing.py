@@ -14,26 +14,12 @@ SLOW_S = 1.0  # work this slow needs no warm-up, and sits out all but the first 
 
 
 def turn(work: Work, device: torch.device) -> float:
-    """Seconds for each call, over as many calls as fit in a turn. As in training, a GPU may lag behind the host."""
+    """Seconds for each call, over as many calls as fit in a turn."""
     calls, start = 0, clock(device)
-    while not calls or clock(device) - start < TURN_S:
-        burst = 1 if device.type == "cpu" else calls + 1
-        for _ in range(burst):
-            work()
-        calls += burst
-    return (clock(device) - start) / calls
-
-
-def as_cuda_graph(work: Work) -> Work:
-    """The same launches, with no Python between them."""
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(3):
-            work()
-    with torch.cuda.graph(graph, stream=stream):
+    while (elapsed := clock(device) - start) < TURN_S or not calls:
         work()
-    return lambda _kept_alive=work: graph.replay()
+        calls += 1
+    return elapsed / calls
 
 
 def fastest(settings: dict[str, Work], device: torch.device) -> tuple[str, Work]:

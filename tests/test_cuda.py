@@ -14,6 +14,7 @@ from torch.testing import assert_close
 
 import pfs_lib
 from pfs_lib import KAN, KANConv1d, KANConv2d, KANConv3d, KANLinear, build_model
+from pfs_lib.kan import splines
 from pfs_lib.models.pooled import PooledHead, SmallCNN
 from pfs_lib.training.loop import fit
 from pfs_lib.training.recipe import Recipe
@@ -79,14 +80,12 @@ def test_layers_and_grids_agree_with_the_cpu(accelerator, build, shape):
     assert_close(*results, atol=1e-3, rtol=1e-3)
 
 
-def waits_for_more_steps(accelerator, name, fault=None):
-    """How many more times an epoch of eight steps waits than an epoch of four. `fault` changes the model's output."""
+def waits_for_more_steps(accelerator, name):
+    """How many more times an epoch of four steps waits than an epoch of one."""
     (build, shape), counts = MODELS[name], []
-    x, labels = np.random.default_rng(0).random((16, *shape), np.float32), np.arange(16) % 2
-    for batch_size in (4, 4, 2):  # the first warms up
+    x, labels = np.random.default_rng(0).random((8, *shape), np.float32), np.arange(8) % 2
+    for batch_size in (8, 8, 2):  # the first warms up
         model, before = build(), len(accelerator.waits)
-        if fault:
-            model.register_forward_hook(lambda _, x, y: fault(y))
         recipe = Recipe(1, batch_size=batch_size, regularization=1e-3 if "KAN" in name else 0, balanced=True)
         fit(model, FunctionTransformer(), x, labels, recipe, 0, accelerator.device, (x, labels), progress=False)
         counts.append(len(accelerator.waits) - before)
@@ -101,13 +100,16 @@ def test_a_step_never_waits_for_the_device(accelerator, name):
 @pytest.mark.parametrize(
     "fault", [lambda y: y * y.max().item(), lambda y: y * torch.ones(1).to(y), lambda y: y + 0 * y[y > 0].sum()]
 )
-def test_a_planted_wait_is_caught(accelerator, fault):
-    assert waits_for_more_steps(accelerator, "KAN", fault) > 0
+def test_a_planted_wait_is_caught(accelerator, fault, monkeypatch):
+    silu = splines.silu
+    monkeypatch.setattr(splines, "silu", lambda *args: fault(silu(*args)))
+    assert waits_for_more_steps(accelerator, "KAN") > 0
 
 
-def test_a_planted_cpu_tensor_is_caught(accelerator):
+def test_a_planted_cpu_tensor_is_caught(accelerator, monkeypatch):
+    monkeypatch.setattr(splines, "silu", lambda x, scaling: x * torch.ones(x.shape[-1]))
     with pytest.raises(RuntimeError, match="device"):
-        waits_for_more_steps(accelerator, "KAN", lambda y: y * torch.ones(y.shape[-1]))
+        waits_for_more_steps(accelerator, "KAN")
 
 
 def test_the_loop_trains_with_grid_updates_and_the_result_prunes(accelerator):

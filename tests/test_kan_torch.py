@@ -217,7 +217,7 @@ def test_importing_starts_no_thread_pool_but_the_first_kernel_does():
     code = """
 import importlib, pkgutil, threading, numba, pytest, torch, pfs_lib
 for module in pkgutil.walk_packages(pfs_lib.__path__, "pfs_lib."):
-    if not module.name.endswith(("__main__", "cuda", "tiles")):  # the last two need Triton
+    if not module.name.endswith("__main__"):
         importlib.import_module(module.name)
 layer = pfs_lib.KANLinear(2, 2)
 with pytest.raises(ValueError, match="not initialized"):

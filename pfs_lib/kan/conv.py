@@ -69,7 +69,7 @@ class KANConv(SplineLayer):
 
     def forward(self, x: Tensor) -> Tensor:
         padded, convolve = self._padded(x), partial(self._convolve, self._kernel())
-        if dispatch.kernels_for(padded, self.grid):
+        if dispatch.kernels_apply(padded, self.grid):
             y = convolve(padded)
         else:  # the plain formula holds several temporaries as large as the expanded input
             n_functions = self.grid_size + self.spline_order + 1

@@ -1,27 +1,24 @@
-"""Sends float32 work to a device's kernels, and everything else to the plain formulas that they are tested against."""
+"""Sends float32 CPU work to the kernels, and everything else to the plain formulas that they are tested against."""
 
-import shutil
-import sysconfig
 from collections.abc import Callable
 from functools import cache, partial
-from importlib import import_module
-from importlib.util import find_spec
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from pfs_lib.kan import splines
-from pfs_lib.kan.kernels import cpu
+from pfs_lib.kan.kernels import bases as basis_kernels
+from pfs_lib.kan.kernels import edges as edge_kernels
 from pfs_lib.kan.kernels.edges import NORMS, OUTPUTS, STRONGEST
 from pfs_lib.kan.splines import Polynomials
+from pfs_lib.threads import launch
 
-__all__ = ["NORMS", "OUTPUTS", "STRONGEST", "expand", "penalty", "reduce_edges"]
+__all__ = ["NORMS", "OUTPUTS", "STRONGEST", "expand", "reduce_edges"]
 
-PLAIN_CHUNK = 2**25  # values of the largest temporary that a plain formula makes at once; four times as many on CUDA
+PLAIN_CHUNK = 2**25  # values of the largest temporary that a plain formula makes at once
 
 
 def reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) -> Tensor:
@@ -29,35 +26,17 @@ def reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) -> Tenso
 
     `tensors` are x (rows, inputs), the grid, the scaling, and the three weights as `splines.fold` takes them.
     """
-    x, grid, scaling, coefficients, spline_weight, base_weight = tensors
-    if not (kernels := kernels_for(*tensors)):
-        return plain_reduce_edges(mode, polynomials, *tensors)
-    # The kernels check no bounds, and anyone can assign to a layer's parameters.
-    n_in, _, n_out = coefficients.shape
-    inputs_fit = grid.shape == scaling.shape == (2, x.shape[1]) == (2, n_in)
-    if not (inputs_fit and spline_weight.shape == base_weight.shape == (n_in, n_out)):
-        shapes = [tuple(tensor.shape) for tensor in tensors]
-        raise ValueError(f"the shapes of input, grid and weights do not fit together: {shapes}")
-    if not kernels.suits(x, coefficients):
+    if not kernels_apply(*tensors):
         return plain_reduce_edges(mode, polynomials, *tensors)
     if torch.is_grad_enabled():
-        return _ReduceEdges.apply(kernels, mode, polynomials, *tensors)
-    return kernels.reduce_edges(mode, polynomials, *tensors)
+        return _ReduceEdges.apply(mode, polynomials, *tensors)
+    return _kernel_reduce_edges(mode, polynomials, *tensors)
 
 
 def expand(x: Tensor, grid: Tensor, scaling: Tensor, grid_size: int, polynomials: Polynomials) -> Tensor:
     """`splines.expand`."""
-    kernels = kernels_for(x, grid, scaling)
-    function = partial(_Expand.apply, kernels) if kernels else splines.expand
+    function = _Expand.apply if kernels_apply(x, grid, scaling) else splines.expand
     return function(x, grid, scaling, grid_size, polynomials)
-
-
-def penalty(l1: float, entropy: float, norms: Tensor) -> Tensor:
-    """`splines.penalty`, whose thirty small operations would be a third of a step on a GPU."""
-    kernels = norms.is_cuda and not (torch.is_tensor(l1) or torch.is_tensor(entropy)) and kernels_for(norms)
-    if kernels and norms.numel() <= kernels.MOST_NORMS:
-        return _Penalty.apply(kernels, l1, entropy, norms)
-    return splines.penalty(l1, entropy, norms)
 
 
 def plain_reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) -> Tensor:
@@ -78,41 +57,49 @@ def plain_reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) ->
 
 def in_chunks(function: Callable[[Tensor], Tensor], x: Tensor, row_size: int, join: Any = torch.cat) -> Tensor:
     """`function(x)` in bounded memory. Its largest temporary has `row_size` values for each row of x."""
-    most = PLAIN_CHUNK * (4 if x.is_cuda else 1)
-    if splines.transformed() or len(x) == 1 or len(x) * row_size <= most:  # a split would pin traced sizes
+    if splines.transformed() or len(x) == 1 or len(x) * row_size <= PLAIN_CHUNK:  # a split would pin traced sizes
         return function(x)
     # Recomputed in the backward pass, or autograd would hold every chunk's temporaries at once.
-    chunks = x.split(max(1, most // row_size))
+    chunks = x.split(max(1, PLAIN_CHUNK // row_size))
     return join([checkpoint(function, rows, use_reentrant=False, preserve_rng_state=False) for rows in chunks])
 
 
-def kernels_for(*tensors: Tensor) -> ModuleType | None:
-    """`kernels.cpu` or `kernels.cuda`, if either can take these tensors."""
-    # A dispatch mode, such as a FLOP counter, must see each operation. torch has no public test for one.
-    if splines.transformed() or torch._C._len_torch_dispatch_stack():
-        return None
-    device = tensors[0].device
+def kernels_apply(*tensors: Tensor) -> bool:
     for tensor in tensors:
-        if tensor.dtype is not torch.float32 or tensor.device != device:
-            return None
-    return _kernels_on(device)
-
-
-@cache
-def _kernels_on(device: torch.device) -> ModuleType | None:
-    if device.type == "cpu":
-        return cpu
-    # Triton comes with torch on Linux alone, wants NVIDIA's Ampere or later, and builds its launcher from C.
-    compiles = any(map(shutil.which, ("gcc", "clang"))) and Path(sysconfig.get_path("include"), "Python.h").exists()
-    installed = device.type == "cuda" and torch.version.cuda and find_spec("triton") and compiles
-    runs = installed and torch.cuda.get_device_capability(device) >= (8, 0)
-    return import_module("pfs_lib.kan.kernels.cuda") if runs else None
+        if tensor.dtype is not torch.float32 or not tensor.is_cpu:
+            return False
+    # A dispatch mode, such as a FLOP counter, must see each operation. torch has no public test for one.
+    return not (splines.transformed() or torch._C._len_torch_dispatch_stack())
 
 
 def _needs_plain_backward(upstream: Tensor) -> bool:
     """Under `create_graph=True`, or with a batch of gradients at once."""
     batched = torch._C._functorch.is_legacy_batchedtensor(upstream)  # torch has no public test for this
-    return batched or torch.is_grad_enabled() or not kernels_for(upstream)
+    return batched or torch.is_grad_enabled() or not kernels_apply(upstream)
+
+
+@cache
+def _constants(polynomials: Polynomials) -> tuple[np.ndarray, tuple[int, ...]]:
+    return np.array(polynomials, np.float32), (0,) * len(polynomials)
+
+
+def _arrays(*tensors: Tensor) -> list[np.ndarray]:
+    return [tensor.contiguous().numpy() for tensor in tensors]
+
+
+def _cost_ns(x: np.ndarray, n_out: int) -> float:
+    return (len(x) + 4) * x.shape[1] * (1 + n_out / 16)
+
+
+def _kernel_reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) -> Tensor:
+    x, grid, scaling, coefficients, spline_weight, base_weight = arrays = _arrays(*tensors)
+    (n_in, _, n_out), (powers, taps) = coefficients.shape, _constants(polynomials)
+    # The kernels check no bounds, and anyone can assign to a layer's parameters.
+    inputs_fit = grid.shape == scaling.shape == (2, x.shape[1]) == (2, n_in)
+    if not (inputs_fit and spline_weight.shape == base_weight.shape == (n_in, n_out)):
+        raise ValueError(f"the shapes of input, grid and weights do not fit together: {[a.shape for a in arrays]}")
+    layer = grid, scaling, powers, coefficients, spline_weight, base_weight
+    return torch.from_numpy(launch(edge_kernels.forward, _cost_ns(x, n_out), mode, x, layer, taps))
 
 
 def _plain_gradients(formula: Callable[..., Tensor], inputs: tuple[Tensor, ...], upstream: Tensor) -> Any:
@@ -128,54 +115,43 @@ def _plain_gradients(formula: Callable[..., Tensor], inputs: tuple[Tensor, ...],
 
 class _ReduceEdges(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, kernels: ModuleType, mode: int, polynomials: Polynomials, *tensors: Tensor) -> Tensor:
-        ctx.kernels, ctx.mode, ctx.polynomials = kernels, mode, polynomials
+    def forward(ctx: Any, mode: int, polynomials: Polynomials, *tensors: Tensor) -> Tensor:
+        ctx.mode, ctx.polynomials = mode, polynomials
         ctx.save_for_backward(*tensors)
-        return kernels.reduce_edges(mode, polynomials, *tensors)
+        return _kernel_reduce_edges(mode, polynomials, *tensors)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
         if _needs_plain_backward(upstream):
             formula = partial(plain_reduce_edges, ctx.mode, ctx.polynomials)
-            return None, None, None, *_plain_gradients(formula, ctx.saved_tensors, upstream)
-        _, _, _, needs_grad_x, *_ = ctx.needs_input_grad
-        grad_x, *grads = ctx.kernels.edge_gradients(
-            ctx.mode, ctx.polynomials, upstream, needs_grad_x, *ctx.saved_tensors
-        )
-        return None, None, None, grad_x if needs_grad_x else None, None, None, *grads
+            return None, None, *_plain_gradients(formula, ctx.saved_tensors, upstream)
+        grad, x, grid, scaling, *weights = _arrays(upstream, *ctx.saved_tensors)
+        n_out, (powers, taps) = grad.shape[1], _constants(ctx.polynomials)
+        _, _, needs_grad_x, *_ = ctx.needs_input_grad
+        grads = np.empty(x.shape if needs_grad_x else (0, 0), np.float32), *map(np.empty_like, weights)
+        layer = grid, scaling, powers, *weights
+        launch(edge_kernels.backward, 2 * _cost_ns(x, n_out), ctx.mode, x, layer, grad, grads, taps)
+        grad_x, *grad_weights = map(torch.from_numpy, grads)
+        return None, None, grad_x if needs_grad_x else None, None, None, *grad_weights
 
 
-class _Penalty(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, kernels: ModuleType, l1: float, entropy: float, norms: Tensor) -> Tensor:
-        value, slopes = kernels.penalty(l1, entropy, norms)
-        ctx.formula = partial(splines.penalty, l1, entropy)
-        ctx.save_for_backward(norms, slopes)
-        return value
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> Any:
-        norms, slopes = ctx.saved_tensors
-        if _needs_plain_backward(upstream):
-            return None, None, None, *_plain_gradients(ctx.formula, (norms,), upstream)
-        return None, None, None, upstream * slopes
+def _launch_expand(
+    x: Tensor, grid: Tensor, scaling: Tensor, polynomials: Polynomials, expanded: Tensor, grad_x: Tensor
+) -> None:
+    channels = np.arange(grid.shape[1] + basis_kernels.BLOCK)
+    cyclic = np.concatenate([grid.numpy(), scaling.numpy()]).take(channels, axis=1, mode="wrap")
+    values, rows, grads = _arrays(x.flatten(), expanded.flatten(0, -2), grad_x.flatten())
+    coefficients, taps = _constants(polynomials)
+    launch(basis_kernels.expand, 5 * len(values), values, cyclic, coefficients, rows, grads, taps)
 
 
 class _Expand(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        kernels: ModuleType,
-        x: Tensor,
-        grid: Tensor,
-        scaling: Tensor,
-        grid_size: int,
-        polynomials: Polynomials,
-    ) -> Tensor:
-        ctx.kernels, ctx.grid_size, ctx.polynomials = kernels, grid_size, polynomials
+    def forward(ctx: Any, x: Tensor, grid: Tensor, scaling: Tensor, grid_size: int, polynomials: Polynomials) -> Tensor:
+        ctx.grid_size, ctx.polynomials = grid_size, polynomials
         ctx.save_for_backward(x, grid, scaling)
         expanded = x.new_empty(*x.shape, grid_size + len(polynomials))
-        kernels.expand(x, grid, scaling, polynomials, expanded)
+        _launch_expand(x, grid, scaling, polynomials, expanded, x.new_empty(0))
         return expanded
 
     @staticmethod
@@ -189,7 +165,7 @@ class _Expand(torch.autograd.Function):
             scaled = (x - centre) / radius
             gate = scaled.sigmoid()
             through_silu = upstream[..., -1] * gate * (1 + scaled * (1 - gate)) / radius
-            return None, through_bases + through_silu, None, None, None, None
+            return through_bases + through_silu, None, None, None, None
         grad_x = x.new_empty(x.shape)
-        ctx.kernels.expand(x, grid, scaling, ctx.polynomials, upstream, grad_x)
-        return None, grad_x, None, None, None, None
+        _launch_expand(x, grid, scaling, ctx.polynomials, upstream, grad_x)
+        return grad_x, None, None, None, None

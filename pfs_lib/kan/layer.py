@@ -120,7 +120,11 @@ class SplineLayer(nn.Module):
     def regularization_loss(self, x: Tensor, l1: float = 1.0, entropy: float = 1.0) -> Tensor:
         """μ₁·|Φ|₁ + μ₂·S(Φ): one layer's part of PFSKANs Eq. 5, 7 and 8 (Convolutional KANs Eq. 7–8)."""
         norms = self.edge_norms(x)
-        return dispatch.penalty(l1, entropy, norms.to(torch.promote_types(norms.dtype, torch.float32)))
+        norms = norms.to(torch.promote_types(norms.dtype, torch.float32))
+        total = norms.sum()
+        # Both guards keep gradients finite with an edge or layer at zero.
+        shares = norms / total.where(total > 1e-12, 1)
+        return l1 * total - entropy * (shares * shares.clamp_min(1e-30).log()).sum()
 
     def is_untrained(self) -> bool:
         """Whether the weights can still be those that `reset_parameters` drew."""

@@ -134,11 +134,3 @@ def expand(x: Tensor, grid: Tensor, scaling: Tensor, grid_size: int, polynomials
 def fold(coefficients: Tensor, spline_weight: Tensor, base_weight: Tensor) -> Tensor:
     """What multiplies `expand(x)` in φ (Convolutional KANs Eq. 1): (inputs, G + k + 1, outputs)."""
     return torch.cat([coefficients * spline_weight.unsqueeze(1), base_weight.unsqueeze(1)], 1)
-
-
-def penalty(l1: float, entropy: float, norms: Tensor) -> Tensor:
-    """μ₁·|Φ|₁ + μ₂·S(Φ), from the edges' norms (PFSKANs Eq. 7–8)."""
-    total = norms.sum()
-    # Both guards keep gradients finite with an edge or layer at zero.
-    shares = norms / total.where(total > 1e-12, 1)
-    return l1 * total - entropy * (shares * shares.clamp_min(1e-30).log()).sum()

@@ -19,10 +19,8 @@ from pfs_lib.models.pooled import layout
 from pfs_lib.pixels.augment import mirrored, mirrorings
 from pfs_lib.training.devices import choose_device, clock, seeded
 from pfs_lib.training.evaluation import Features, predict_logits
-from pfs_lib.training.objective import Objective
 from pfs_lib.training.optimizer import LeanAdamW
 from pfs_lib.training.recipe import Recipe
-from pfs_lib.training.replay import Replayed, replayable
 
 CHUNK_BYTES = 160_000_000  # of images copied at once. CIFAR-10 is one chunk, and its runs' random draws rest on that
 PROGRESS_DELAY_S = 5
@@ -63,7 +61,7 @@ def fit(
     rows = np.arange(len(labels)) if weights is None else np.flatnonzero(weights)
     targets = torch.tensor(np.asarray(labels)[rows], dtype=torch.long, device=device)
     steps = math.ceil(len(targets) / recipe.batch_size)
-    trainer = _Trainer(Objective(model, recipe, targets, None if weights is None else weights[rows]), steps)
+    trainer = _Trainer(model, recipe, targets, steps, None if weights is None else weights[rows])
     views = _views(features, images, rows, recipe, seed, device)
     watched = None if monitor is None else torch.as_tensor(features.transform(monitor[0]), device=device)
 
@@ -125,9 +123,10 @@ def _views(
 class _Trainer:
     """The optimiser's state between epochs. A step never waits for the device; only grid updates do, between steps."""
 
-    def __init__(self, objective: Objective, steps: int) -> None:
-        model, recipe = objective.model, objective.recipe
-        self.model, self.recipe, self.steps_done = model, recipe, 0
+    def __init__(
+        self, model: nn.Module, recipe: Recipe, targets: Tensor, steps: int, weights: np.ndarray | None
+    ) -> None:
+        self.model, self.recipe, self.targets, self.steps_done = model, recipe, targets, 0
         self.optimizer = LeanAdamW(model.parameters(), recipe.learning_rate, recipe.weight_decay)
         self.optimizer.zero_grad()
         self.schedule = (
@@ -135,25 +134,31 @@ class _Trainer:
             if recipe.schedule == "one_cycle"
             else lr_scheduler.StepLR(self.optimizer, recipe.decay_every, recipe.gamma)
         )
+        self.image_weights = 1 / targets.bincount()[targets] if recipe.balanced else None
+        if weights is not None:
+            given = torch.tensor(weights / weights.max(), dtype=torch.float32, device=targets.device)
+            self.image_weights = given if self.image_weights is None else given * self.image_weights
         self.following = [
             layer
             for name in recipe.grid_updates
             for layer in model.get_submodule(name).modules()
             if isinstance(layer, SplineLayer)
         ]
-        replay = objective.targets.is_cuda and replayable(model)
-        self.backward = Replayed(objective.backward, model.parameters()) if replay else objective.backward
 
     def epoch(self, inputs: Tensor, batches: tuple[Tensor, ...]) -> float:
         """Returns the mean loss."""
         recipe, losses = self.recipe, []
         self.model.train()
         with ExitStack() as hooks:
-            record = hooks.enter_context(layer_inputs(self.model)) if recipe.regularization or self.following else {}
+            seen = hooks.enter_context(layer_inputs(self.model)) if recipe.regularization or self.following else {}
             for batch in batches:
-                loss, seen = self.backward(record, inputs.index_select(0, batch), batch)
+                loss = self._cross_entropy(self.model(inputs.index_select(0, batch)), batch)
+                if recipe.regularization:
+                    terms = (layer.regularization_loss(x[: recipe.regularization_rows]) for layer, x in seen.items())
+                    loss = loss + recipe.regularization * sum(terms)
+                loss.backward()
                 self.optimizer.step_and_clear()
-                losses.append(loss.clone())  # a replay overwrites it
+                losses.append(loss.detach())
                 if recipe.schedule == "one_cycle":
                     self.schedule.step()
                 if self.following and self.steps_done % recipe.grid_update_every == 0:
@@ -165,3 +170,12 @@ class _Trainer:
         if recipe.schedule == "exponential":
             self.schedule.step()
         return torch.stack(losses).mean().item()
+
+    def _cross_entropy(self, logits: Tensor, batch: Tensor) -> Tensor:
+        targets, smoothing = self.targets.index_select(0, batch), self.recipe.label_smoothing
+        if self.image_weights is None:
+            return functional.cross_entropy(logits, targets, label_smoothing=smoothing)
+        # torch's own class weights would also scale the smoothing, which then favours rare classes in every image.
+        weights = self.image_weights.index_select(0, batch)
+        losses = functional.cross_entropy(logits, targets, reduction="none", label_smoothing=smoothing)
+        return (losses * weights).sum() / weights.sum()
