@@ -55,12 +55,14 @@ def verdict_counts(measured: Evidence) -> str:
 
 
 def speed_headline(measured: Evidence) -> str:
-    """Geometric means over each benchmark's cases."""
-    columns = {"KAN forward + backward": ("inkan", "pykan"), "KANConv2d forward + backward": ("convkan, compiled",)}
-    times = measured.table("speed_cpu").pivot(index=["work", "case"], columns="who", values="value")
-    leads = (gmean(times[peer][work] / times.ours[work]) for work, peers in columns.items() for peer in peers)
-    row = ["Two CPU cores", *(f"{lead:.{int(lead < 10)}f}×" for lead in leads)]
-    return markdown_table(["Our speed in a training step", "against inkan", "pykan", "convkan, compiled"], [row])
+    """Against the fastest peer in each of a benchmark's cases: the geometric mean, and the worst."""
+    rows = [[work] for work in ("KAN training step", "Convolution training step", "KAN inference on one row")]
+    for table in "speed_cpu", "speed_avx2":
+        times = measured.table(table).pivot(index=["work", "case"], columns="who", values="value")
+        leads = times.drop(columns=["ours", "nn.Linear", "nn.Conv"]).min(axis=1) / times.ours
+        for row in rows:
+            row.append(f"{gmean(leads[row[0]]):.1f}× ({leads[row[0]].min():.1f}×)")
+    return markdown_table(["Our speed against the fastest peer: mean (worst)", "AVX-512", "AVX2"], rows)
 
 
 README_BLOCKS = {block.__name__: block for block in (pfskan_headline, kkan_headline, verdict_counts, speed_headline)}
