@@ -66,22 +66,22 @@ class Piece(NamedTuple):
     top: int
     n_rows: int
     first: int  # input
-    count: int  # of inputs
+    n_inputs: int
 
 
 @inlined
 def _locate(x: Array, layer: Layer, piece: Piece, slopes: bool, into: Located, taps: Taps) -> None:
     n_in, n_bases, _ = layer.coefficients.shape
-    placement = bases.place(layer.grid, layer.scaling, piece.first, piece.count, n_bases - len(taps) + 1)
+    placement = bases.place(layer.grid, layer.scaling, piece.first, piece.n_inputs, n_bases - len(taps) + 1)
     for slot in range(piece.n_rows):
-        values = load_first(x, (piece.top + slot) * n_in + piece.first, piece.count, zeros())
+        values = load_first(x, (piece.top + slot) * n_in + piece.first, piece.n_inputs, zeros())
         bases.locate(values, placement, n_bases, layer.polynomials, slopes, into, slot, taps)
 
 
 @inlined
 def _fold(layer: Layer, piece: Piece, column: int, needed_only: bool, work: Workspace, taps: Taps) -> None:
     (_, n_bases, n_out), zero = layer.coefficients.shape, zeros()
-    for lane in range(piece.count):
+    for lane in range(piece.n_inputs):
         needed = range(n_bases)
         if needed_only:
             cell = item(work.values.cells, lane)
@@ -116,21 +116,21 @@ def _forward_strip(
         for slot in range(piece.n_rows):
             at = (piece.top + slot) * n_out + column
             running = zero if fresh else load_first(out, at, left, zero)
-            for lane in range(piece.count):
+            for lane in range(piece.n_inputs):
                 running = running + _edges(work, work.values, slot, lane, taps, zero)
             store_first(out, at, left, running)
         return
-    for lane in range(piece.count):
+    for lane in range(piece.n_inputs):
         running = zero
         for slot in range(piece.n_rows):
             size = copysign(_edges(work, work.values, slot, lane, taps, zero), 1)
             running = running + size
             if mode == STRONGEST:  # a spare lane may hold 0 · ∞
-                at = piece.top + slot, piece.first + lane
-                out[at] = np.maximum(out[at], largest(size, left))
+                place = piece.top + slot, piece.first + lane
+                out[place] = np.maximum(out[place], largest(size, left))
         if mode == NORMS:
-            at_norm = (piece.first + lane) * n_out + column
-            store_first(out, at_norm, left, load_first(out, at_norm, left, zero) + running)
+            at = (piece.first + lane) * n_out + column
+            store_first(out, at, left, load_first(out, at, left, zero) + running)
 
 
 @serial
@@ -234,7 +234,7 @@ def _backward_strip(
     for slot in range(piece.n_rows):
         row = piece.top + slot
         grad = load_first(upstream, row * n_out + column, n_out - column, zero) if mode == OUTPUTS else zero
-        for lane in range(piece.count):
+        for lane in range(piece.n_inputs):
             index = piece.first + lane
             if mode == NORMS:
                 value = _edges(work, work.values, slot, lane, taps, zero)
