@@ -27,7 +27,7 @@ MODULES = torch numba scipy sklearn pandas seaborn tqdm
 ifneq ($(filter-out bench gpu,$(MAKECMDGOALS)),)
 MODULES += cv2 kan yaml mlxtend pooch safetensors loky papermill jupyterlab ipywidgets
 endif
-MODULES += $(if $(filter test lint,$(MAKECMDGOALS)),nbval ruff mypy hatchling hypothesis distributed) $(if $(SCHEDULER),distributed)
+MODULES += $(if $(filter test lint,$(MAKECMDGOALS)),nbval xdist ruff mypy hatchling hypothesis distributed) $(if $(SCHEDULER),distributed)
 MODULES += $(if $(filter gpu,$(MAKECMDGOALS)),pytest)
 ACTIVE := $(if $(VIRTUAL_ENV)$(CONDA_PREFIX),$(shell python -c \
 	"import sys, importlib.util as u; sys.version_info >= (3, 15) and all(map(u.find_spec, sys.argv[1:])) and print('yes')" $(MODULES)))
@@ -62,10 +62,12 @@ gpu: $(SETUP) $(if $(ACTIVE),,.venv/peers)  ## On a machine with CUDA: its tests
 	$(PYTHON) -m pytest -q --noconftest tests/test_cuda*.py -k "not stand-in"
 	$(PYTHON) -m benchmarks.speed --device=cuda --only="$(ONLY)"
 
+# Waiting threads must sleep, or the two processes would spin on each other's cores.
+test: export OMP_WAIT_POLICY = PASSIVE
 test: lint  ## ruff, mypy, pytest, and the notebooks under nbval with an empty cache
-	$(PYTHON) -m pytest -q
+	$(PYTHON) -m pytest -q -n 2 --dist loadfile
 	rm -rf build/nbval
-	PFS_BUILD="$$PWD/build/nbval" PFS_PROFILE=sample PFS_DATA= $(PYTHON) -m pytest -q --nbval-lax --nbval-current-env notebooks --ignore notebooks/11_findings.ipynb
+	PFS_BUILD="$$PWD/build/nbval" PFS_PROFILE=sample PFS_DATA= $(PYTHON) -m pytest -q -n 2 --dist loadfile --nbval-lax --nbval-current-env notebooks --ignore notebooks/11_findings.ipynb
 	PFS_BUILD="$$PWD/build/nbval" $(PYTHON) -m pytest -q --nbval --nbval-current-env notebooks/11_findings.ipynb
 
 lowest:  ## The library's tests, at the lowest versions that pyproject.toml allows

@@ -82,6 +82,7 @@ def golden_runs(runner):
         *(Run(grey, "KAN", EncodedPixels(selector), plain) for selector in masks),
         Run(grey, "1-Layer KAN", RawPixels(), penalised),
         Run(colour, "KAN", SplinePool(EdgeFuseTrim(share=0.3)), modern),
+        Run(colour, "KAN", pool, modern),
         Run(colour, "KAN", PixelList(142), modern),
         Run(grey, "1-Layer MLP", RawPixels(), plain),
         *(Run(grey, "PFSKAN (S)", features, plain) for features in lists),
@@ -101,6 +102,7 @@ def golden_runs(runner):
         Run(grey, "PFSKAN-Pool (full)", SplinePool(), modern, options=head),
         Run(colour, "Pool + ordinary layers", pool, modern, options=head | {"parameters": 3000}),
         Run(grey, "PFSKAN (M)", PixelList(), plain, library="pykan"),
+        Run(grey, "1-Layer KAN", RawPixels(), plain, library="pykan"),
         *(ClassifierRun(photographs, "golden", classifier) for classifier in classifiers),
     ]
 
