@@ -63,10 +63,17 @@ def test_each_record_has_the_key_of_its_spec_and_todays_version():
     assert all(timing["machine"] for record in RECORDS.values() for timing in record.timings)
 
 
+def only_summarised(spec):
+    """The pykan check, and notebook 06's epoch cap and pruning, have no row for each run."""
+    if spec["model"] == "PFSKAN (M)" and spec["data"]["held_out"] == "validation":
+        return spec["recipe"]["settings"]["epochs"] == 50 or spec["layout"]["settings"]["hidden"] == [128]
+    return spec["family"] == "pykan"
+
+
 def test_every_row_of_a_run_says_what_its_record_does():
     tables = [pd.read_csv(path, dtype={"run": str}) for path in TABLES.glob("*.csv")]
     rows = [row for table in tables if "run" in table for row in table.to_dict("records")]
-    assert rows and {row["run"] for row in rows} <= RECORDS.keys()  # pruning and two checks only summarise theirs
+    assert {row["run"] for row in rows} == {key for key, record in RECORDS.items() if not only_summarised(record.spec)}
     for row in rows:
         record = RECORDS[row["run"]]
         assert (row["dataset"], row["seed"]) == (record.spec["data"]["name"], record.spec["seed"])
