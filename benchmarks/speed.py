@@ -17,11 +17,9 @@ from benchmarks.cases import FURTHER_CASES, MAIN_CASES
 from pfs_lib.training.devices import choose_device
 from study.places import build_folder
 from study.provenance import machine, write_provenance
+from study.speedups import FASTEST, FLOORS, speedups
 from study.style import use_style
 
-# Ordinary layers of the same shapes: no KAN can beat them, so they are not counted as peers.
-FLOORS = "nn.Linear", "nn.Conv", "Medium CNN"
-FASTEST = "the fastest peer"
 # Each library reads its setting as it loads. Compiled code gets folders of its own: inkan crashes on a mixed one.
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
@@ -32,19 +30,6 @@ AVX2 = {
     "NUMBA_CACHE_DIR": str(build_folder() / "avx2" / "numba"),
     "TORCHINDUCTOR_CACHE_DIR": str(build_folder() / "avx2" / "inductor"),
 }
-
-
-def speedups(table: pd.DataFrame) -> pd.DataFrame:
-    """One row for each case and rival; where a work has several peers, also for the fastest in each case."""
-    ours = table[table.who == "ours"][["work", "case", "value"]].rename(columns={"value": "ours"})
-    rows = table[table.who != "ours"].merge(ours).assign(speedup=lambda rows: rows.value / rows.ours)
-    parts = [rows[:0]]
-    for _, own in rows.groupby("work", sort=False):
-        floors, others = own[own.who.isin(FLOORS)], own[~own.who.isin(FLOORS)]
-        if others.who.nunique() > 1:
-            parts.append(others.loc[others.groupby("case", sort=False).value.idxmin()].assign(who=FASTEST))
-        parts += [others, floors]
-    return pd.concat(parts)
 
 
 def summary(table: pd.DataFrame) -> str:

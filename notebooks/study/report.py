@@ -8,6 +8,7 @@ from scipy.stats import gmean
 from study.charts.parts import mean_and_sd
 from study.claims import CLAIMS, CNN, GREY, KKAN, SIZES, largest_pfskan
 from study.evidence import Evidence, published_evidence
+from study.speedups import FLOORS, speedups
 from study.study import PAPER_NAMES
 from study.verdicts import FAILS, HOLDS, NOISE, judge, overall
 
@@ -58,8 +59,8 @@ def speed_headline(measured: Evidence) -> str:
     """Against the fastest peer in each of a benchmark's cases: the geometric mean, and the worst."""
     rows = [[work] for work in ("KAN training step", "Convolution training step", "KAN inference on one row")]
     for table in "speed_cpu", "speed_avx2":
-        times = measured.table(table).pivot(index=["work", "case"], columns="who", values="value")
-        leads = times.drop(columns=["ours", "nn.Linear", "nn.Conv"]).min(axis=1) / times.ours
+        cases = speedups(measured.table(table))
+        leads = cases[~cases.who.isin(FLOORS)].groupby(["work", "case"]).speedup.min()
         for row in rows:
             row.append(f"{gmean(leads[row[0]]):.1f}× ({leads[row[0]].min():.1f}×)")
     return markdown_table(["Our speed against the fastest peer: mean (worst)", "AVX-512", "AVX2"], rows)
