@@ -2,20 +2,37 @@
 
 import hashlib
 import inspect
+import logging
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
-from numba import njit
-from numba.core.caching import FunctionCache
+from numba import njit, types
+from numba.core.caching import FunctionCache, NullCache
+from numba.core.ccallback import CFunc
+
+
+@cache
+def _announce() -> None:
+    logging.getLogger("pfs_lib").warning("pfs_lib is compiling kernels for this machine, which takes some seconds.")
+
+
+class _NoCache(NullCache):
+    def load_overload(self, *args: Any) -> None:
+        _announce()
 
 
 class _OptionalCache(FunctionCache):
     """A damaged file or a full disk costs only a compilation. numba has no setting for this."""
 
     def load_overload(self, *args: Any) -> Any:
-        return self._attempt(super().load_overload, *args)
+        found = self._attempt(super().load_overload, *args)
+        if found is None:
+            _announce()
+        return found
 
     def save_overload(self, *args: Any) -> None:
         self._attempt(super().save_overload, *args)
@@ -28,16 +45,34 @@ class _OptionalCache(FunctionCache):
         return None
 
 
+def _cache_for(kernel: Callable[..., Any]) -> Any:
+    """numba watches only the kernel's own file, so what that file imports goes into the kernel's name."""
+    homes = {str(getattr(value, "__module__", "")) for value in kernel.__globals__.values()}
+    sources = "".join(inspect.getsource(sys.modules[home]) for home in sorted(homes) if home.startswith("pfs_lib."))
+    kernel.__qualname__ += f"_{hashlib.sha256(sources.encode()).hexdigest()[:8]}"
+    with suppress(RuntimeError):  # no folder can be written to
+        return _OptionalCache(kernel)
+    return _NoCache()
+
+
 def cached_kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """`njit(cache=True)`. numba watches only the kernel's own file, so what that file imports goes into its name."""
+    """`njit(cache=True)`."""
 
     def compile_once(kernel: Callable[..., Any]) -> Any:
-        homes = {str(getattr(value, "__module__", "")) for value in kernel.__globals__.values()}
-        sources = "".join(inspect.getsource(sys.modules[home]) for home in sorted(homes) if home.startswith("pfs_lib."))
-        kernel.__qualname__ += f"_{hashlib.sha256(sources.encode()).hexdigest()[:8]}"
-        compiled = njit(nogil=True, **options)(kernel)
-        with suppress(RuntimeError):  # no folder can be written to
-            compiled._cache = _OptionalCache(kernel)
+        disk = _cache_for(kernel)
+        compiled = njit(nogil=True, no_cfunc_wrapper=True, **options)(kernel)
+        compiled._cache = disk
         return compiled
 
     return compile_once
+
+
+def cached_callback(kernel: Callable[[int, int, Any], None]) -> CFunc:
+    """`cfunc(cache=True)` for a `kernel(part, parts, job's address)` that allocates nothing."""
+    # Two variants of a closure must not share a name: cached code finds its parts by name.
+    kernel.__qualname__ += "".join(re.findall(r"\w", repr(inspect.getclosurevars(kernel).nonlocals)))
+    disk, signature = _cache_for(kernel), ((types.int64, types.int64, types.voidptr), types.void)
+    callback = CFunc(kernel, signature, {}, {"_nrt": False, "error_model": "numpy"})
+    callback._cache = disk
+    callback.compile()
+    return callback

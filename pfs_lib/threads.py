@@ -1,19 +1,37 @@
 """Runs numba kernels on torch's thread count, without numba's usual side effects."""
 
+import ctypes
 import multiprocessing
 import os
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
 import numba
 import torch
+from llvmlite import ir
+from numba import prange, types
+from numba.extending import intrinsic
 
-SERIAL_BELOW_NS = 6_000  # handing work to a second thread costs about as much as it saves
+from pfs_lib.kernel_cache import cached_kernel
+
+SERIAL_BELOW_NS = 15_000  # handing work to a thread of the pool costs about as much as it saves
+NEW_THREADS_ABOVE_NS = 300_000
 
 _home_pid = os.getpid()  # OpenMP's threads, which torch may have started, do not survive a fork
 _pool_lock = threading.Lock()  # numba's `workqueue` layer aborts when two Python threads enter it
+
+
+def launch(kernel: Callable[..., Any], work: float, *args: Any) -> None:
+    """Call `kernel(part, parts, *args)` for each part, on threads of its own. `work` is its rough cost in ns."""
+    parts = 1 if work < NEW_THREADS_ABOVE_NS else torch.get_num_threads()
+    with ThreadPoolExecutor(parts) as threads:
+        others = [threads.submit(kernel, part, parts, *args) for part in range(1, parts)]
+        kernel(0, parts, *args)
+    for other in others:
+        other.result()
 
 
 @cache
@@ -29,19 +47,47 @@ def _start_pool() -> int:
     return numba.config.NUMBA_NUM_THREADS
 
 
-def launch(kernel: Callable[..., Any], work: float, *args: Any) -> Any:
-    """Call `kernel(parts, *args)`, which must enter no `prange` when `parts` is 1. `work` is its rough cost in ns."""
-    pool_size = _start_pool()
-    parts = 1 if work < SERIAL_BELOW_NS else min(torch.get_num_threads(), pool_size)
-    if parts == 1 or os.getpid() != _home_pid:
-        return kernel(1, *args)
+def count_parts(work: float) -> int:
+    """For `run_callback`, from the work's rough cost in ns."""
+    if work < SERIAL_BELOW_NS or (threads := torch.get_num_threads()) == 1 or os.getpid() != _home_pid:
+        return 1
+    return min(threads, _start_pool())
+
+
+@intrinsic
+def _call(_: Any, *kinds: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address, *arguments = (builder.extract_value(args[0], i) for i in range(4))
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
+        return context.get_dummy_value()
+
+    return types.none(types.StarArgTuple.from_types(kinds)), generate
+
+
+@cached_kernel(parallel=True)
+def _call_each_part(address: int, parts: int, job: int) -> None:
+    for part in prange(parts):
+        _call(address, types.int64(part), parts, job)
+
+
+def run_callback(callback: Any, parts: int, job: bytes) -> None:
+    """Run the parts of a `cached_callback` on the threads that torch keeps awake, which suits work of microseconds.
+
+    Calling it by its address lets one parallel loop serve them all: each of those takes seconds to compile.
+    """
+    if parts == 1:
+        callback.ctypes(0, 1, job)
+        return
+    arguments = callback.address, parts, ctypes.c_void_p.from_buffer(ctypes.c_char_p(job)).value
     with _pool_lock:
-        if parts == pool_size:
-            return kernel(parts, *args)
+        if parts == numba.config.NUMBA_NUM_THREADS:
+            _call_each_part(*arguments)
+            return
         # OpenMP respawns its threads whenever the team size changes, so keep to torch's.
         previous = numba.get_num_threads()
         numba.set_num_threads(parts)
         try:
-            return kernel(parts, *args)
+            _call_each_part(*arguments)
         finally:
             numba.set_num_threads(previous)

@@ -1,17 +1,22 @@
 """The convolutions against a plain loop over Convolutional KANs Eq. 3."""
 
 import copy
+import math
 from inspect import signature
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
 from pfs_lib import KANConv1d, KANConv2d, KANConv3d
 from pfs_lib.kan import dispatch, splines
+from pfs_lib.kan.kernels import convolution
 from pfs_lib.models.blocks import SharedKANConv2d
 from tests.kan_reference import misplaced, scipy_edges, scrambled
 
@@ -95,6 +100,39 @@ def test_kernel_gradients_agree_with_the_plain_formula(channels, two_threads):
         results.append([*first, *torch.autograd.grad(slope.square().sum(), wanted)])
     for ours, expected in zip(*results, strict=True):
         assert_close(ours.double(), expected, rtol=0, atol=1e-4 * expected.abs().max().item())
+
+
+@given(
+    sides=st.lists(st.integers(7, 40), min_size=1, max_size=3),
+    size=st.integers(1, 4),
+    dilation=st.integers(1, 2),
+    channels=st.tuples(st.integers(1, 3), st.integers(1, 3), st.integers(1, 11)),
+    spline=st.sampled_from([(5, 3), (1, 1), (9, 3)]),
+    n_images=st.integers(1, 5),
+    threads=st.integers(1, 2),
+)
+def test_our_convolution_agrees_with_torchs(sides, size, dilation, channels, spline, n_images, threads):
+    (groups, n_in, n_out), (ours, _), sides = channels, RANKS[len(sides)], [7, 8, sides[0]] if sides[2:] else sides
+    settings = {"dilation": dilation, "groups": groups, "grid_size": spline[0], "spline_order": spline[1]}
+    conv = misplaced(scrambled(ours(groups * n_in, groups * n_out, size, bias=True, **settings), 0.2))
+    x, results, previous = torch.randn(n_images, groups * n_in, *sides, requires_grad=True), [], torch.get_num_threads()
+    torch.set_num_threads(threads)
+    for most_outputs in (math.inf, 0):
+        with patch.object(convolution, "MOST_OUTPUTS", most_outputs):
+            y = conv(x)
+        assert ("Convolve" in str(y.grad_fn.next_functions)) == bool(most_outputs) and y.is_contiguous()
+        results.append([y, *torch.autograd.grad(y.sin().sum(), [x, *conv.parameters()])])
+    torch.set_num_threads(previous)
+    for got, expected in zip(*results, strict=True):
+        assert_close(got, expected, rtol=0, atol=1e-4 * max(1, expected.abs().max().item()))
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+def test_a_value_that_is_not_finite_spoils_only_the_outputs_that_see_it(value):
+    conv, x = scrambled(KANConv2d(2, 3, 3)), torch.randn(3, 2, 9, 9)
+    x[1, 0, 8, 8] = value
+    assert (~conv(x).isfinite()).nonzero().tolist() == [[1, channel, 6, 6] for channel in range(3)]
+    assert conv(torch.randn(2, 2, 7, 7)).isfinite().all()
 
 
 def test_gradcheck():

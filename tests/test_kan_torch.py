@@ -213,17 +213,18 @@ def test_the_same_seed_gives_the_same_bits_from_any_python_thread(two_threads):
             assert_close(result, gradients(*pairs[0]), atol=0, rtol=0)
 
 
-def test_importing_starts_no_thread_pool_but_the_first_kernel_does():
+def test_importing_starts_no_thread_pool_but_the_first_large_job_does():
     code = """
 import importlib, pkgutil, threading, numba, pytest, torch, pfs_lib
 for module in pkgutil.walk_packages(pfs_lib.__path__, "pfs_lib."):
     if not module.name.endswith("__main__"):
         importlib.import_module(module.name)
-layer = pfs_lib.KANLinear(2, 2)
+layer = pfs_lib.KANLinear(200, 200)
+torch.set_num_threads(2)
 with pytest.raises(ValueError, match="not initialized"):
     numba.threading_layer()
 print(threading.active_count())
-layer(torch.zeros(1, 2))
+layer(torch.zeros(200, 200))
 numba.threading_layer()"""
     assert run_python(code) == "1\n"
 

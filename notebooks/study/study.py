@@ -1,5 +1,6 @@
 """A notebook's link to its profile, its data, its runs and the output folder."""
 
+import logging
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -66,6 +67,7 @@ class Study:
         self._loaded: dict[str, Dataset] = {}
         self._shown: set[str] = set()  # the datasets in the tables that were read
         use_style()
+        logging.getLogger("pfs_lib").setLevel(logging.ERROR)  # its note on compiling would end up in stored outputs
 
     def run(self, runs: Iterable[Run], times: str = "") -> pd.DataFrame:
         """One row for each run: see `Runner.run`."""

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pfs_lib.kan import dispatch, splines
+from pfs_lib.kan.kernels import convolution
 from pfs_lib.kan.layer import Device, SplineLayer
 
 Sizes = int | tuple[int, ...]
@@ -68,29 +69,40 @@ class KANConv(SplineLayer):
         self.bias = nn.Parameter(self.base_weight.new_zeros(out_channels)) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        padded, convolve = self._padded(x), partial(self._convolve, self._kernel())
-        if dispatch.kernels_apply(padded, self.grid):
-            y = convolve(padded)
-        else:  # the plain formula holds several temporaries as large as the expanded input
-            n_functions = self.grid_size + self.spline_order + 1
-            y = dispatch.in_chunks(convolve, padded, math.prod(padded.shape[1:]) * n_functions)
+        table = splines.fold(self.coefficients, self.spline_weight, self.base_weight)  # (inputs, basis, out)
+        padded, *_ = tensors = self._padded(x), self.grid, self.scaling, table
+        form = self.kernel_size, self.dilation, self.groups
+        if max(self.stride) == 1 and dispatch.kernels_apply(*tensors) and convolution.is_faster(form, padded, table):
+            y = dispatch.Convolve.apply(self._through_torch, self.polynomials, form, *tensors)
+            if self.bias is not None:
+                y = y + self.bias.view(-1, *[1] * len(self.axes))
+        else:
+            y = self._through_torch(*tensors, self.bias)
         return y if x.ndim == y.ndim else y[0]
 
-    def _convolve(self, kernel: Tensor, padded: Tensor) -> Tensor:
+    def _through_torch(
+        self, padded: Tensor, grid: Tensor, scaling: Tensor, table: Tensor, bias: Tensor | None = None
+    ) -> Tensor:
+        convolve = partial(self._convolve, self._kernel(table), bias, grid, scaling)
+        if dispatch.kernels_apply(padded, grid):
+            return convolve(padded)
+        # The plain formula holds several temporaries as large as the expanded input.
+        return dispatch.in_chunks(convolve, padded, math.prod(padded.shape[1:]) * table.shape[1])
+
+    def _convolve(self, kernel: Tensor, bias: Tensor | None, grid: Tensor, scaling: Tensor, padded: Tensor) -> Tensor:
         # Each pixel is expanded once, into G + k + 1 channels; Eq. 3 is then an ordinary convolution over those.
         pixels = padded.movedim(1, -1)  # (N, *axes, in)
-        expanded = dispatch.expand(pixels, self.grid, self.scaling, self.grid_size, self.polynomials)
+        expanded = dispatch.expand(pixels, grid, scaling, self.grid_size, self.polynomials)
         channels = expanded.flatten(-2).movedim(-1, 1)  # (N, in × basis, *axes), channels last in memory
         if channels.is_mps:  # its convolution ignores a weight's strides
             channels, kernel = channels.contiguous(), kernel.contiguous()
-        settings = self.bias, self.stride, 0, self.dilation, self.groups
+        settings = bias, self.stride, 0, self.dilation, self.groups
         if len(self.axes) == 1:  # as an image of one row, since conv1d would first copy the channels to the front
             return functional.conv2d(channels.unsqueeze(2), kernel.unsqueeze(2), *settings).squeeze(2).contiguous()
         return getattr(functional, f"conv{len(self.axes)}d")(channels, kernel, *settings).contiguous()
 
-    def _kernel(self) -> Tensor:
-        """The weights of that ordinary convolution. Here `in` and `out` count one group's channels."""
-        table = splines.fold(self.coefficients, self.spline_weight, self.base_weight)  # (inputs, basis, out)
+    def _kernel(self, table: Tensor) -> Tensor:
+        """The weights of that ordinary convolution, from (inputs, basis, out). `in` and `out` are one group's."""
         table = table.unflatten(0, (self.groups, -1, *self.kernel_size))  # (group, in, *entry, basis, out)
         table = table.movedim((-1, 1), (1, -2))  # (group, out, *entry, in, basis)
         kernel = table.flatten(-2).flatten(0, 1)  # (group × out, *entry, in × basis)

@@ -1,20 +1,17 @@
 """Sends float32 CPU work to the kernels, and everything else to the plain formulas that they are tested against."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from pfs_lib.kan import splines
-from pfs_lib.kan.kernels import bases as basis_kernels
-from pfs_lib.kan.kernels import edges as edge_kernels
+from pfs_lib.kan.kernels import calls, convolution
 from pfs_lib.kan.kernels.edges import NORMS, OUTPUTS, STRONGEST
 from pfs_lib.kan.splines import Polynomials
-from pfs_lib.threads import launch
 
 __all__ = ["NORMS", "OUTPUTS", "STRONGEST", "expand", "reduce_edges"]
 
@@ -30,7 +27,7 @@ def reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) -> Tenso
         return plain_reduce_edges(mode, polynomials, *tensors)
     if torch.is_grad_enabled():
         return _ReduceEdges.apply(mode, polynomials, *tensors)
-    return _kernel_reduce_edges(mode, polynomials, *tensors)
+    return calls.reduce_edges(mode, polynomials, *tensors)
 
 
 def expand(x: Tensor, grid: Tensor, scaling: Tensor, grid_size: int, polynomials: Polynomials) -> Tensor:
@@ -66,7 +63,7 @@ def in_chunks(function: Callable[[Tensor], Tensor], x: Tensor, row_size: int, jo
 
 def kernels_apply(*tensors: Tensor) -> bool:
     for tensor in tensors:
-        if tensor.dtype is not torch.float32 or not tensor.is_cpu:
+        if tensor.dtype is not torch.float32 or not tensor.is_cpu or tensor._python_dispatch:  # as a DTensor has
             return False
     # A dispatch mode, such as a FLOP counter, must see each operation. torch has no public test for one.
     return not (splines.transformed() or torch._C._len_torch_dispatch_stack())
@@ -76,30 +73,6 @@ def _needs_plain_backward(upstream: Tensor) -> bool:
     """Under `create_graph=True`, or with a batch of gradients at once."""
     batched = torch._C._functorch.is_legacy_batchedtensor(upstream)  # torch has no public test for this
     return batched or torch.is_grad_enabled() or not kernels_apply(upstream)
-
-
-@cache
-def _constants(polynomials: Polynomials) -> tuple[np.ndarray, tuple[int, ...]]:
-    return np.array(polynomials, np.float32), (0,) * len(polynomials)
-
-
-def _arrays(*tensors: Tensor) -> list[np.ndarray]:
-    return [tensor.contiguous().numpy() for tensor in tensors]
-
-
-def _cost_ns(x: np.ndarray, n_out: int) -> float:
-    return (len(x) + 4) * x.shape[1] * (1 + n_out / 16)
-
-
-def _kernel_reduce_edges(mode: int, polynomials: Polynomials, *tensors: Tensor) -> Tensor:
-    x, grid, scaling, coefficients, spline_weight, base_weight = arrays = _arrays(*tensors)
-    (n_in, _, n_out), (powers, taps) = coefficients.shape, _constants(polynomials)
-    # The kernels check no bounds, and anyone can assign to a layer's parameters.
-    inputs_fit = grid.shape == scaling.shape == (2, x.shape[1]) == (2, n_in)
-    if not (inputs_fit and spline_weight.shape == base_weight.shape == (n_in, n_out)):
-        raise ValueError(f"the shapes of input, grid and weights do not fit together: {[a.shape for a in arrays]}")
-    layer = grid, scaling, powers, coefficients, spline_weight, base_weight
-    return torch.from_numpy(launch(edge_kernels.forward, _cost_ns(x, n_out), mode, x, layer, taps))
 
 
 def _plain_gradients(formula: Callable[..., Tensor], inputs: tuple[Tensor, ...], upstream: Tensor) -> Any:
@@ -118,31 +91,36 @@ class _ReduceEdges(torch.autograd.Function):
     def forward(ctx: Any, mode: int, polynomials: Polynomials, *tensors: Tensor) -> Tensor:
         ctx.mode, ctx.polynomials = mode, polynomials
         ctx.save_for_backward(*tensors)
-        return _kernel_reduce_edges(mode, polynomials, *tensors)
+        return calls.reduce_edges(mode, polynomials, *tensors)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
         if _needs_plain_backward(upstream):
             formula = partial(plain_reduce_edges, ctx.mode, ctx.polynomials)
             return None, None, *_plain_gradients(formula, ctx.saved_tensors, upstream)
-        grad, x, grid, scaling, *weights = _arrays(upstream, *ctx.saved_tensors)
-        n_out, (powers, taps) = grad.shape[1], _constants(ctx.polynomials)
         _, _, needs_grad_x, *_ = ctx.needs_input_grad
-        grads = np.empty(x.shape if needs_grad_x else (0, 0), np.float32), *map(np.empty_like, weights)
-        layer = grid, scaling, powers, *weights
-        launch(edge_kernels.backward, 2 * _cost_ns(x, n_out), ctx.mode, x, layer, grad, grads, taps)
-        grad_x, *grad_weights = map(torch.from_numpy, grads)
-        return None, None, grad_x if needs_grad_x else None, None, None, *grad_weights
+        grad_x, *grad_weights = calls.edge_gradients(
+            ctx.mode, ctx.polynomials, upstream, needs_grad_x, *ctx.saved_tensors
+        )
+        return None, None, grad_x, None, None, *grad_weights
 
 
-def _launch_expand(
-    x: Tensor, grid: Tensor, scaling: Tensor, polynomials: Polynomials, expanded: Tensor, grad_x: Tensor
-) -> None:
-    channels = np.arange(grid.shape[1] + basis_kernels.BLOCK)
-    cyclic = np.concatenate([grid.numpy(), scaling.numpy()]).take(channels, axis=1, mode="wrap")
-    values, rows, grads = _arrays(x.flatten(), expanded.flatten(0, -2), grad_x.flatten())
-    coefficients, taps = _constants(polynomials)
-    launch(basis_kernels.expand, 5 * len(values), values, cyclic, coefficients, rows, grads, taps)
+class Convolve(torch.autograd.Function):
+    """`convolution.convolve`. `formula` gives the same from the same tensors, for the gradients that it cannot."""
+
+    @staticmethod
+    def forward(ctx: Any, formula: Any, polynomials: Polynomials, form: Any, *tensors: Tensor) -> Tensor:
+        ctx.formula, ctx.polynomials, ctx.form = formula, polynomials, form
+        ctx.save_for_backward(*tensors)
+        return convolution.convolve(polynomials, form, None, False, *tensors)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        if _needs_plain_backward(upstream):
+            return None, None, None, *_plain_gradients(ctx.formula, ctx.saved_tensors, upstream)
+        _, _, _, needs_grad_x, *_ = ctx.needs_input_grad
+        grad_x, grad_table = convolution.convolve(ctx.polynomials, ctx.form, upstream, needs_grad_x, *ctx.saved_tensors)
+        return None, None, None, grad_x, None, None, grad_table
 
 
 class _Expand(torch.autograd.Function):
@@ -151,7 +129,7 @@ class _Expand(torch.autograd.Function):
         ctx.grid_size, ctx.polynomials = grid_size, polynomials
         ctx.save_for_backward(x, grid, scaling)
         expanded = x.new_empty(*x.shape, grid_size + len(polynomials))
-        _launch_expand(x, grid, scaling, polynomials, expanded, x.new_empty(0))
+        calls.expand(polynomials, expanded, None, x, grid, scaling)
         return expanded
 
     @staticmethod
@@ -167,5 +145,5 @@ class _Expand(torch.autograd.Function):
             through_silu = upstream[..., -1] * gate * (1 + scaled * (1 - gate)) / radius
             return through_bases + through_silu, None, None, None, None
         grad_x = x.new_empty(x.shape)
-        _launch_expand(x, grid, scaling, ctx.polynomials, upstream, grad_x)
+        calls.expand(ctx.polynomials, upstream, grad_x, x, grid, scaling)
         return grad_x, None, None, None, None

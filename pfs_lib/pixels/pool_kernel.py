@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32, prange, uint64
+from numba import float32, uint64
 
 from pfs_lib.kernel_cache import cached_kernel
 
@@ -122,9 +122,13 @@ def _mix_columns(columns: np.ndarray, grid: np.ndarray, plan: Plan, backward: bo
 
 
 @_compile
-def _pool_part(
+def pool_votes(
     part: int, parts: int, images: np.ndarray, masks: np.ndarray, plan: Plan, grids: np.ndarray, maps: np.ndarray
 ) -> None:
+    """With `maps` empty, add the key pixels' votes to `grids` (N, cells, cells, K).
+
+    Otherwise run backward: add to `maps` (N, H, W) each key pixel's votes, weighted by `grids`.
+    """
     n, height, width = masks.shape
     cells, channels, backward = grids.shape[1], grids.shape[3], maps.size > 0
     stride = width + 2 * REACH
@@ -164,18 +168,3 @@ def _pool_part(
             first += uint64(bins)
         if not backward:
             _mix_columns(columns, grids[i], plan, backward)
-
-
-@cached_kernel(parallel=True)
-def pool_votes(
-    parts: int, images: np.ndarray, masks: np.ndarray, plan: Plan, grids: np.ndarray, maps: np.ndarray
-) -> None:
-    """With `maps` empty, add the key pixels' votes to `grids` (N, cells, cells, K).
-
-    Otherwise run backward: add to `maps` (N, H, W) each key pixel's votes, weighted by `grids`.
-    """
-    if parts == 1:
-        _pool_part(0, 1, images, masks, plan, grids, maps)
-    else:
-        for part in prange(parts):
-            _pool_part(np.int64(part), parts, images, masks, plan, grids, maps)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numba import float32, njit, prange
+from numba import float32, njit
 
 from pfs_lib.kan.kernels.lanes import at_least, item, load, load_first, store, total, zeros_of
 from pfs_lib.kernel_cache import cached_kernel
@@ -76,17 +76,19 @@ def _vote_in_image(image: np.ndarray, mask: np.ndarray, filters: np.ndarray, sum
                         store(sums, at, part + load(sums, at, part))
 
 
-@cached_kernel(parallel=True)
+@_compile
 def texture_votes(
-    parts: int, images: np.ndarray, masks: np.ndarray, filters: np.ndarray, sums: np.ndarray, maps: np.ndarray
+    part: int,
+    parts: int,
+    images: np.ndarray,
+    masks: np.ndarray,
+    filters: np.ndarray,
+    sums: np.ndarray,
+    maps: np.ndarray,
 ) -> None:
     """With `maps` (N, 0), add the key pixels' votes to `sums` (N, 3, 2, filters).
 
     Otherwise run backward: add to `maps` (N, H × W) each key pixel's votes, weighted by `sums`.
     """
-    if parts == 1:
-        for i in range(len(images)):
-            _vote_in_image(images[i], masks[i], filters, sums[i], maps[i])
-    else:
-        for i in prange(len(images)):
-            _vote_in_image(images[i], masks[i], filters, sums[i], maps[i])
+    for i in range(len(images) * part // parts, len(images) * (part + 1) // parts):
+        _vote_in_image(images[i], masks[i], filters, sums[i], maps[i])

@@ -1,26 +1,41 @@
-"""CPU kernels for `splines.expand`, a block of inputs at a time.
+"""CPU kernels for the non-zero bases of each input, and for `splines.expand`, which writes them all out."""
 
-`taps` is a tuple of k + 1 items: its length fixes the spline order at compile time, so the loops over it unroll.
-"""
-
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-from numba import njit, prange
-
 from pfs_lib.kan.kernels import lanes
-from pfs_lib.kan.kernels.lanes import above, at_least, at_most, floor, item, load_first, power_of_two, store
-from pfs_lib.kernel_cache import cached_kernel
+from pfs_lib.kan.kernels.job import Address, Job, Taps, inlined, read_job, share
+from pfs_lib.kan.kernels.lanes import (
+    above,
+    at_least,
+    at_most,
+    cycled,
+    floor,
+    index,
+    item,
+    least,
+    load_first,
+    power_of_two,
+    put,
+    store,
+    store_indices,
+)
 
-Array = np.ndarray
-Taps = tuple[int, ...]
-BLOCK = lanes.WIDTH  # inputs
+BLOCK = lanes.WIDTH  # inputs at a time
+TILE = 512  # rows at a time
+# `evaluate` fills k + 3 planes: each input's first non-zero basis, SiLU, and the k + 1 bases. With one line to spare,
+# the planes do not compete for the same sets of the cache.
+PLANE = TILE * BLOCK + 16
 zeros = lanes.zeros_of(BLOCK)
 
-# These allocate nothing, so they can do without reference counts, which are atomic and would dominate.
-inlined = njit(_nrt=False, forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-serial = njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-threaded = cached_kernel(parallel=True)
+
+class Piece(NamedTuple):
+    """The rows and the inputs that are being worked on. In a plane, each row takes `n_inputs` places."""
+
+    top: int
+    n_rows: int
+    first: int
+    n_inputs: int
 
 
 class Placement(NamedTuple):
@@ -32,23 +47,8 @@ class Placement(NamedTuple):
     gain: Any  # 1 / radius
 
 
-class Located(NamedTuple):
-    """What `locate` writes. Both arrays are flat, with a slot for each block of inputs."""
-
-    cells: Array  # (slots, block): the index of each input's first non-zero basis
-    local: Array  # (slots, k + 2, block): its k + 1 non-zero bases and then SiLU, or their slopes
-
-
-@njit
-def scratch(size: int) -> Array:
-    """Zeros that start on a cache line: a vector that straddles two costs double."""
-    array = np.zeros(size + 16, np.float32)
-    return array[(64 - np.intp(array.ctypes.data) % 64) // 4 :]
-
-
-@inlined
-def share(size: int, part: int, parts: int) -> range:
-    return range(size * part // parts, size * (part + 1) // parts)
+def planes_size(n_taps: int) -> int:
+    return (n_taps + 2) * PLANE
 
 
 @inlined
@@ -62,82 +62,96 @@ def _sigmoid(x: Any) -> Any:
 
 
 @inlined
-def place(grid: Array, scaling: Array, first: int, count: int, grid_size: int) -> Placement:
-    zero, second_row = zeros(), grid.shape[1] + first
-    low, high = load_first(grid, first, count, zero), load_first(grid, second_row, count, zero + 1)
-    centre, radius = load_first(scaling, first, count, zero), load_first(scaling, second_row, count, zero + 1)
+def place(grid: Address, scaling: Address, n_in: int, first: int, count: int, grid_size: int) -> Placement:
+    """That of `count` inputs, repeated to fill the vectors."""
+    zero = zeros()
+    low, high = cycled(grid, first, count, zero), cycled(grid, n_in + first, count, zero)
+    centre, radius = cycled(scaling, first, count, zero), cycled(scaling, n_in + first, count, zero)
     return Placement(low, grid_size / (high - low), centre, 1 / radius)
 
 
 @inlined
-def locate(
-    x: Any, placement: Placement, n_bases: int, polynomials: Array, slopes: bool, into: Located, slot: int, taps: Taps
-) -> None:
-    """Fill one slot from a block of inputs."""
-    low, density, centre, gain = placement
-    order = len(taps) - 1
-    position = at_most(at_least((x - low) * density, -order - 1), n_bases)
+def evaluate(
+    x: Any,
+    placement: Placement,
+    n_bases: int,
+    polynomials: Address,
+    values: Address,
+    slopes: Address,
+    at: int,
+    taps: Taps,
+) -> Any:
+    """Write a vector's place in the planes of `values` and, unless that is 0, of `slopes`. Returns its cells."""
+    (low, density, centre, gain), zero = placement, zeros()
+    position = at_most(at_least((x - low) * density, -len(taps)), n_bases)
     cell = floor(position)
     u = position - cell
-    store(into.cells, slot * BLOCK, cell)
-    at = slot * (order + 2) * BLOCK
-    for tap in range(order + 1):
-        slope = zeros()
-        value = slope + item(polynomials, tap * (order + 1))
-        for power in range(1, order + 1):
-            slope = slope * u + value
-            value = value * u + item(polynomials, tap * (order + 1) + power)
-        store(into.local, at + tap * BLOCK, slope * density if slopes else value)
+    store_indices(values, at, cell)
     scaled = (x - centre) * gain
     gate = _sigmoid(scaled)
-    store(into.local, at + (order + 1) * BLOCK, gate * (1 + scaled * (1 - gate)) * gain if slopes else scaled * gate)
+    store(values, PLANE + at, scaled * gate)
+    if slopes:
+        store(slopes, PLANE + at, gate * (1 + scaled * (1 - gate)) * gain)
+    for tap in range(len(taps)):
+        slope, value = zero, zero + item(polynomials, tap * len(taps))
+        for power in range(1, len(taps)):
+            slope = slope * u + value
+            value = value * u + item(polynomials, tap * len(taps) + power)
+        store(values, (2 + tap) * PLANE + at, value)
+        if slopes:
+            store(slopes, (2 + tap) * PLANE + at, slope * density)
+    return cell
 
 
-@serial
-def _expand(
-    span: range, x: Array, grid: Array, polynomials: Array, expanded: Array, grad_x: Array, located: Located, taps: Taps
-) -> None:
-    n_bases, channels, zero = expanded.shape[1] - 1, grid.shape[1] - BLOCK, zeros()
-    (cells, local), ends, scaling = located, grid[:2], grid[2:]
-    for start in range(span.start, span.stop, BLOCK):
-        count = min(BLOCK, span.stop - start)
-        placement = place(ends, scaling, start % channels, BLOCK, n_bases - len(taps) + 1)
-        values = load_first(x, start, count, zero)
-        locate(values, placement, n_bases, polynomials, grad_x.size > 0, located, 0, taps)
-        if not grad_x.size:
-            expanded[start : start + count] = 0
-        for lane in range(count):
-            cell, row, silu = cells[lane], expanded[start + lane], local[len(taps) * BLOCK + lane]
-            if grad_x.size:
-                gradient = row[n_bases] * silu
+@inlined
+def locate(job: Job, piece: Piece, values: Address, slopes: Address, taps: Taps) -> None:
+    """`evaluate` a whole piece."""
+    top, n_rows, first, n_inputs = piece
+    placement = place(job.grid, job.scaling, job.n_in, first, n_inputs, job.n_bases - len(taps) + 1)
+    slot, step = 0, BLOCK // n_inputs if n_inputs == job.n_in else 1  # several short rows fill one vector
+    while slot < n_rows:
+        start = (top + slot) * job.n_in + first
+        x = load_first(job.x, start, job.n_rows * job.n_in - start, zeros())
+        evaluate(x, placement, job.n_bases, job.polynomials, values, slopes, slot * n_inputs, taps)
+        slot += step
+
+
+@inlined
+def _expand_piece(job: Job, piece: Piece, values: Address, slopes: Address, taps: Taps) -> None:
+    height = job.n_bases + 1
+    for slot in range(piece.n_rows):
+        start = (piece.top + slot) * job.n_in + piece.first
+        if not slopes:
+            lanes.clear(job.out, start * height, piece.n_inputs * height)
+        for lane in range(piece.n_inputs):
+            at, row = slot * piece.n_inputs + lane, (start + lane) * height
+            cell = index(values, at)
+            if slopes:
+                gradient = item(job.out, row + job.n_bases) * item(slopes, PLANE + at)
                 for tap in range(len(taps)):
-                    if 0 <= cell + tap < n_bases:
-                        gradient += row[cell + tap] * local[tap * BLOCK + lane]
-                grad_x[start + lane] = gradient
+                    if 0 <= cell + tap < job.n_bases:
+                        gradient += item(job.out, row + cell + tap) * item(slopes, (2 + tap) * PLANE + at)
+                put(job.grad_x, start + lane, gradient)
             else:
-                row[n_bases] = silu
+                put(job.out, row + job.n_bases, item(values, PLANE + at))
                 for tap in range(len(taps)):
-                    if 0 <= cell + tap < n_bases:
-                        row[cell + tap] = local[tap * BLOCK + lane]
+                    if 0 <= cell + tap < job.n_bases:
+                        put(job.out, row + cell + tap, item(values, (2 + tap) * PLANE + at))
 
 
-@njit
-def _expand_part(
-    part: int, parts: int, x: Array, grid: Array, polynomials: Array, expanded: Array, grad_x: Array, taps: Taps
-) -> None:
-    located = Located(np.empty(BLOCK, np.int32), scratch((len(taps) + 1) * BLOCK))
-    _expand(share(x.size, part, parts), x, grid, polynomials, expanded, grad_x, located, taps)
+def expand(taps: Taps) -> Callable[[int, int, Any], None]:
+    """Fills `out` (rows, inputs, G + k + 1); or, given `grad_x`, fills that from the gradient in `out`."""
+    planes = 4 * planes_size(len(taps))  # bytes
 
+    def kernel(part: int, parts: int, address: Any) -> None:
+        job = read_job(address)
+        values = job.work + 4 * part * job.work_size
+        slopes = values + planes if job.grad_x else 0
+        start, stop, _, _ = share(job, part, parts)
+        for top in range(start, stop, TILE):
+            for first in range(0, job.n_in, BLOCK):
+                piece = Piece(top, least(TILE, stop - top), first, least(BLOCK, job.n_in - first))
+                locate(job, piece, values, slopes, taps)
+                _expand_piece(job, piece, values, slopes, taps)
 
-@threaded
-def expand(parts: int, x: Array, grid: Array, polynomials: Array, expanded: Array, grad_x: Array, taps: Taps) -> None:
-    """Fill `expanded` (values, G + k + 1) from flat `x`; or, given a non-empty `grad_x`, fill that from its gradient.
-
-    Channels vary fastest in `x`. `grid` has the scaling's two rows under its own, and continues cyclically for a
-    block more, so that any block of channels is adjacent.
-    """
-    if parts == 1:
-        _expand_part(np.intp(0), parts, x, grid, polynomials, expanded, grad_x, taps)
-    else:
-        for part in prange(parts):
-            _expand_part(np.intp(part), parts, x, grid, polynomials, expanded, grad_x, taps)
+    return kernel

@@ -1,24 +1,27 @@
 """CPU kernels that evaluate a layer's edges and reduce them, touching only the k + 1 non-zero bases of each input.
 
-They take a block of inputs at a time, and outputs in strips; a narrow last strip takes a single register. A strip's
-weights are folded into a table that stays in cache while the rows stream past. An input's table has k + 1 zero rows
-either side of its coefficients, so that values beyond the grid need no branch, and its SiLU weight last.
+They take a piece of the input at a time, and outputs in strips. A strip's weights are folded into a table
+that stays in cache while the rows stream past. An input's table has its SiLU weight first, and k + 1 zero rows either
+side of its coefficients, so that values beyond the grid need no branch.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-from numba import njit, prange
-
-from pfs_lib.kan.kernels import bases
-from pfs_lib.kan.kernels.bases import BLOCK, Array, Located, Taps, inlined, scratch, serial, share, threaded, zeros
+from pfs_lib.kan.kernels.bases import BLOCK, PLANE, TILE, Piece, locate, planes_size, zeros
+from pfs_lib.kan.kernels.job import Address, Job, Taps, inlined, read_job, share
 from pfs_lib.kan.kernels.lanes import (
     above,
+    clear,
     copysign,
+    first_lanes,
+    index,
     item,
     largest,
+    least,
     load,
     load_first,
+    put,
     store,
     store_first,
     total,
@@ -26,265 +29,229 @@ from pfs_lib.kan.kernels.lanes import (
 )
 
 OUTPUTS, NORMS, STRONGEST = range(3)  # Σ φ over inputs; Σ |φ| over rows; max |φ| over outputs
-TILE = 512  # rows for each fold of the weights
-STRIP = 32  # outputs in a table; more would push it out of the first-level cache
-_wide_zeros = zeros_of(STRIP)
-
-# Python passes the fields of a `Layer` or of `Gradients` as a plain tuple, which numba types far faster in each call.
-Fields = tuple[Array, ...]
-
-
-class Layer(NamedTuple):
-    grid: Array  # (2, inputs)
-    scaling: Array  # (2, inputs)
-    polynomials: Array  # (k + 1, k + 1)
-    coefficients: Array  # (inputs, G + k, outputs)
-    spline_weight: Array  # (inputs, outputs)
-    base_weight: Array  # (inputs, outputs)
-
-
-class Gradients(NamedTuple):
-    x: Array  # empty if it is not wanted
-    coefficients: Array
-    spline_weight: Array
-    base_weight: Array
+STRIP = 32  # columns in a table; more would push it out of the first-level cache
+FEW_ROWS = 2  # too few to repay folding
+_wide_zeros, _half_zeros = zeros_of(STRIP), zeros_of(STRIP // 2)
 
 
 class Workspace(NamedTuple):
-    """One thread's memory. The forward pass leaves the last two empty."""
+    """One thread's memory, and its part of `out`. The forward pass leaves `slopes` and `sums` alone."""
 
-    height: int
-    values: Located
-    table: Array  # (block, height, strip), flat
-    slopes: Located
-    sums: Array  # the gradient of the table, for each strip in turn
-
-
-class Piece(NamedTuple):
-    """The edges and the rows that are being worked on."""
-
-    top: int
-    n_rows: int
-    first: int  # input
-    n_inputs: int
+    values: Address
+    slopes: Address  # 0 if the input's gradient is not wanted
+    table: Address  # (block, height, strip)
+    sums: Address  # the gradient of the table
+    each_input: int  # height × strip
+    out: Address
+    out_size: int
 
 
-@inlined
-def _locate(x: Array, layer: Layer, piece: Piece, slopes: bool, into: Located, taps: Taps) -> None:
-    n_in, n_bases, _ = layer.coefficients.shape
-    placement = bases.place(layer.grid, layer.scaling, piece.first, piece.n_inputs, n_bases - len(taps) + 1)
-    for slot in range(piece.n_rows):
-        values = load_first(x, (piece.top + slot) * n_in + piece.first, piece.n_inputs, zeros())
-        bases.locate(values, placement, n_bases, layer.polynomials, slopes, into, slot, taps)
+class Strip(NamedTuple):
+    column: int  # its first
+    n_columns: int
+
+
+def work_size(n_bases: int, n_taps: int) -> int:
+    return 2 * planes_size(n_taps) + 2 * BLOCK * STRIP * (n_bases + 2 * n_taps + 1)
 
 
 @inlined
-def _fold(layer: Layer, piece: Piece, column: int, needed_only: bool, work: Workspace, taps: Taps) -> None:
-    (_, n_bases, n_out), zero = layer.coefficients.shape, zeros()
+def _workspace(job: Job, part: int, out: Address, out_size: int, taps: Taps) -> Workspace:
+    each_input, planes = STRIP * (job.n_bases + 2 * len(taps) + 1), (len(taps) + 2) * PLANE
+    values = job.work + 4 * part * job.work_size
+    table = values + 8 * planes
+    slopes = values + 4 * planes if job.grad_x else 0
+    return Workspace(values, slopes, table, table + 4 * BLOCK * each_input, each_input, out, out_size)
+
+
+@inlined
+def _fold(job: Job, piece: Piece, strip: Strip, work: Workspace, taps: Taps) -> None:
+    zero, n_bases, n_out = zeros(), job.n_bases, job.n_out
     for lane in range(piece.n_inputs):
-        needed = range(n_bases)
-        if needed_only:
-            cell = item(work.values.cells, lane)
-            needed = range(max(cell, 0), min(cell + len(taps), n_bases))
-        for offset in range(0, min(STRIP, n_out - column), BLOCK):
-            left, at = n_out - column - offset, (piece.first + lane) * n_out + column + offset
-            weight, target = load_first(layer.spline_weight, at, left, zero), lane * work.height * STRIP + offset
-            store(work.table, target + (work.height - 1) * STRIP, load_first(layer.base_weight, at, left, zero))
-            for n in needed:
-                source = ((piece.first + lane) * n_bases + n) * n_out + column + offset
-                coefficient = load_first(layer.coefficients, source, left, zero)
-                store(work.table, target + (len(taps) + n) * STRIP, coefficient * weight)
+        for offset in range(0, strip.n_columns, BLOCK):
+            left, column, target = strip.n_columns - offset, strip.column + offset, lane * work.each_input + offset
+            at, source = (piece.first + lane) * n_out + column, (piece.first + lane) * n_bases * n_out + column
+            weight = load_first(job.spline_weight, at, left, zero)
+            store(work.table, target, load_first(job.base_weight, at, left, zero))
+            for n in range(n_bases):
+                coefficient = load_first(job.coefficients, source + n * n_out, left, zero)
+                store(work.table, target + (1 + len(taps) + n) * STRIP, coefficient * weight)
 
 
 @inlined
-def _edges(work: Workspace, located: Located, slot: int, lane: int, taps: Taps, zero: Any) -> Any:
-    """φ from one input of one row to a strip of outputs."""
-    start, at = lane * work.height * STRIP, slot * (len(taps) + 1) * BLOCK + lane
-    window = start + (len(taps) + item(located.cells, slot * BLOCK + lane)) * STRIP
-    value = load(work.table, start + (work.height - 1) * STRIP, zero) * item(located.local, at + len(taps) * BLOCK)
+def _edges(work: Workspace, planes: Address, at: int, lane: int, taps: Taps, zero: Any) -> Any:
+    """φ, or its slope, from one input of one row to a strip."""
+    start = lane * work.each_input
+    window = start + (1 + len(taps) + index(work.values, at)) * STRIP
+    value = load(work.table, start, zero) * item(planes, PLANE + at)
     for tap in range(len(taps)):
-        value = value + load(work.table, window + tap * STRIP, zero) * item(located.local, at + tap * BLOCK)
+        value = value + load(work.table, window + tap * STRIP, zero) * item(planes, (2 + tap) * PLANE + at)
     return value
 
 
 @inlined
-def _forward_strip(
-    mode: int, piece: Piece, column: int, n_out: int, fresh: bool, out: Array, work: Workspace, taps: Taps, zero: Any
-) -> None:
-    left = n_out - column
-    if mode == OUTPUTS:
-        for slot in range(piece.n_rows):
-            at = (piece.top + slot) * n_out + column
-            running = zero if fresh else load_first(out, at, left, zero)
+def _add_outputs(piece: Piece, strip: Strip, n_out: int, work: Workspace, taps: Taps, zero: Any) -> None:
+    apart = (STRIP + n_out - 1) // n_out  # a load that overlaps a recent store would have to wait for it
+    for slot in range(apart):
+        while slot < piece.n_rows:
+            running = zero
             for lane in range(piece.n_inputs):
-                running = running + _edges(work, work.values, slot, lane, taps, zero)
-            store_first(out, at, left, running)
-        return
+                running = running + _edges(work, work.values, slot * piece.n_inputs + lane, lane, taps, zero)
+            at = (piece.top + slot) * n_out + strip.column
+            room = work.out_size - at
+            store_first(
+                work.out, at, room, load_first(work.out, at, room, zero) + first_lanes(running, strip.n_columns)
+            )
+            slot += apart
+
+
+@inlined
+def _add_outputs_unfolded(job: Job, piece: Piece, work: Workspace, taps: Taps) -> None:
+    zero, n_out = zeros(), job.n_out
+    for slot in range(piece.n_rows):
+        for column in range(0, n_out, BLOCK):
+            left, place = n_out - column, (piece.top + slot) * n_out + column
+            running = load_first(work.out, place, left, zero)
+            for lane in range(piece.n_inputs):
+                at, edge = slot * piece.n_inputs + lane, (piece.first + lane) * n_out + column
+                cell, spline = index(work.values, at), zero
+                source = ((piece.first + lane) * job.n_bases + cell) * n_out + column
+                for tap in range(len(taps)):
+                    if 0 <= cell + tap < job.n_bases:
+                        basis = item(work.values, (2 + tap) * PLANE + at)
+                        spline = spline + load_first(job.coefficients, source + tap * n_out, left, zero) * basis
+                silu = load_first(job.base_weight, edge, left, zero) * item(work.values, PLANE + at)
+                running = running + (silu + load_first(job.spline_weight, edge, left, zero) * spline)
+            store_first(work.out, place, left, running)
+
+
+@inlined
+def _add_sizes(mode: int, job: Job, piece: Piece, strip: Strip, work: Workspace, taps: Taps, zero: Any) -> None:
     for lane in range(piece.n_inputs):
         running = zero
         for slot in range(piece.n_rows):
-            size = copysign(_edges(work, work.values, slot, lane, taps, zero), 1)
+            size = copysign(_edges(work, work.values, slot * piece.n_inputs + lane, lane, taps, zero), 1)
             running = running + size
             if mode == STRONGEST:  # a spare lane may hold 0 · ∞
-                place = piece.top + slot, piece.first + lane
-                out[place] = np.maximum(out[place], largest(size, left))
+                place = (piece.top + slot) * job.n_in + piece.first + lane
+                put(work.out, place, largest(size, strip.n_columns, item(work.out, place)))
         if mode == NORMS:
-            at = (piece.first + lane) * n_out + column
-            store_first(out, at, left, load_first(out, at, left, zero) + running)
+            at = (piece.first + lane) * job.n_out + strip.column
+            store_first(work.out, at, strip.n_columns, load_first(work.out, at, strip.n_columns, zero) + running)
 
 
-@serial
-def _forward(
-    mode: int, x: Array, layer: Layer, rows: range, inputs: range, out: Array, work: Workspace, taps: Taps
-) -> None:
-    n_out = layer.coefficients.shape[2]
-    for top in range(rows.start, rows.stop, TILE):
-        for first in range(inputs.start, inputs.stop, BLOCK):
-            piece = Piece(top, min(TILE, rows.stop - top), first, min(BLOCK, inputs.stop - first))
-            _locate(x, layer, piece, False, work.values, taps)
-            for column in range(0, n_out, STRIP):
-                _fold(layer, piece, column, piece.n_rows == 1, work, taps)
-                if n_out - column > BLOCK:
-                    _forward_strip(mode, piece, column, n_out, first == inputs.start, out, work, taps, _wide_zeros())
-                else:
-                    _forward_strip(mode, piece, column, n_out, first == inputs.start, out, work, taps, zeros())
+def forward(mode: int, taps: Taps) -> Callable[[int, int, Any], None]:
+    """Fills `out` with outputs, a copy for each thread if they share out the inputs; or adds sizes to zeros there."""
 
+    def kernel(part: int, parts: int, address: Any) -> None:
+        job = read_job(address)
+        start, stop, low, high = share(job, part, parts)
+        copy = part * job.n_rows * job.n_out if job.by_inputs and mode == OUTPUTS else 0
+        work = _workspace(job, part, job.out + 4 * copy, stop * job.n_out, taps)
+        if mode == OUTPUTS:
+            clear(work.out, start * job.n_out, (stop - start) * job.n_out)
+        unfolded = mode == OUTPUTS and job.n_rows <= FEW_ROWS
+        clear(work.table, 0, 0 if unfolded else least(BLOCK, job.n_in) * work.each_input)
+        for top in range(start, stop, TILE):
+            for first in range(low, high, BLOCK):
+                piece = Piece(top, least(TILE, stop - top), first, least(BLOCK, high - first))
+                locate(job, piece, work.values, 0, taps)
+                if mode == OUTPUTS and unfolded:
+                    _add_outputs_unfolded(job, piece, work, taps)
+                    continue
+                for column in range(0, job.n_out, STRIP):
+                    strip = Strip(column, least(STRIP, job.n_out - column))
+                    _fold(job, piece, strip, work, taps)
+                    if mode != OUTPUTS:
+                        _add_sizes(mode, job, piece, strip, work, taps, _wide_zeros())
+                    elif strip.n_columns > STRIP // 2:
+                        _add_outputs(piece, strip, job.n_out, work, taps, _wide_zeros())
+                    elif strip.n_columns > BLOCK:
+                        _add_outputs(piece, strip, job.n_out, work, taps, _half_zeros())
+                    else:
+                        _add_outputs(piece, strip, job.n_out, work, taps, zeros())
 
-@njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
-def _workspace(x: Array, layer: Layer, taps: Taps) -> Workspace:
-    slots, height = min(len(x), TILE) * BLOCK, layer.coefficients.shape[1] + 2 * len(taps) + 1
-    values = Located(np.empty(slots, np.int32), scratch(slots * (len(taps) + 1)))
-    table = scratch(BLOCK * height * STRIP)
-    return Workspace(height, values, table, Located(values.cells, table[:0]), table[:0])
-
-
-@njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
-def _forward_part(part: int, parts: int, mode: int, x: Array, fields: Fields, out: Array, taps: Taps) -> None:
-    layer = Layer(*fields)
-    rows, inputs = range(len(x)), share(x.shape[1], part, parts)
-    if mode != NORMS and len(out) == 1:
-        rows, inputs = share(len(x), part, parts), range(x.shape[1])
-    _forward(mode, x, layer, rows, inputs, out[part % len(out)], _workspace(x, layer, taps), taps)
-
-
-@njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
-def _zeroed_output(parts: int, mode: int, x: Array, n_out: int) -> Array:
-    # With few rows the weights dominate, so threads share out the inputs, each summing into a copy of its own.
-    copies = parts if mode == OUTPUTS and len(x) < TILE * parts else 1
-    n_rows, n_in = x.shape
-    return np.zeros((copies, n_in if mode == NORMS else n_rows, n_in if mode == STRONGEST else n_out), np.float32)
-
-
-@njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
-def _summed(copies: Array) -> Array:
-    flat = copies.reshape(len(copies), copies[0].size)
-    for copy in range(1, len(flat)):
-        for at in range(flat.shape[1]):
-            flat[0, at] += flat[copy, at]
-    return copies[0]
-
-
-@threaded
-def forward(parts: int, mode: int, x: Array, layer: Fields, taps: Taps) -> Array:
-    out = _zeroed_output(parts, mode, x, Layer(*layer).coefficients.shape[2])
-    if parts == 1:
-        _forward_part(np.intp(0), parts, mode, x, layer, out, taps)
-    else:
-        for part in prange(parts):
-            _forward_part(np.intp(part), parts, mode, x, layer, out, taps)
-    return _summed(out)
+    return kernel
 
 
 @inlined
-def _scatter(upstream: Any, work: Workspace, column: int, slot: int, lane: int, taps: Taps) -> None:
+def _scatter(upstream: Any, work: Workspace, at: int, lane: int, taps: Taps) -> None:
     """The transpose of `_edges`: add one input of one row to the gradient of the table."""
-    start, at = (column * BLOCK + lane * STRIP) * work.height, slot * (len(taps) + 1) * BLOCK + lane
-    window = start + (len(taps) + item(work.values.cells, slot * BLOCK + lane)) * STRIP
-    for tap in range(len(taps) + 1):
-        to = window + tap * STRIP if tap < len(taps) else start + (work.height - 1) * STRIP
-        store(work.sums, to, load(work.sums, to, upstream) + upstream * item(work.values.local, at + tap * BLOCK))
+    start = lane * work.each_input
+    window = start + (1 + len(taps) + index(work.values, at)) * STRIP
+    store(work.sums, start, load(work.sums, start, upstream) + upstream * item(work.values, PLANE + at))
+    for tap in range(len(taps)):
+        to = window + tap * STRIP
+        store(work.sums, to, load(work.sums, to, upstream) + upstream * item(work.values, (2 + tap) * PLANE + at))
 
 
 @inlined
-def _unfold(layer: Layer, grads: Gradients, first: int, count: int, work: Workspace, taps: Taps) -> None:
-    """The transpose of `_fold`. Leaves the table's gradient at zero for the next inputs."""
-    (_, n_bases, n_out), zero, sums = layer.coefficients.shape, zeros(), work.sums
-    for lane in range(count):
-        for column in range(0, n_out, BLOCK):
-            left, at, offset = n_out - column, (first + lane) * n_out + column, column % STRIP
-            start = ((column - offset) * BLOCK + lane * STRIP) * work.height + offset
-            weight, grad_weight = load_first(layer.spline_weight, at, left, zero), zero
+def _write(address: Address, at: int, count: int, vector: Any, fresh: bool) -> None:
+    store_first(address, at, count, vector if fresh else vector + load_first(address, at, count, vector))
+
+
+@inlined
+def _unfold(job: Job, piece: Piece, strip: Strip, copy: int, fresh: bool, work: Workspace, taps: Taps) -> None:
+    """The transpose of `_fold`. Leaves the table's gradient at zero for the next strip."""
+    zero, n_bases, n_out = zeros(), job.n_bases, job.n_out
+    for lane in range(piece.n_inputs):
+        for offset in range(0, strip.n_columns, BLOCK):
+            left, column, start = strip.n_columns - offset, strip.column + offset, lane * work.each_input + offset
+            at, first = (piece.first + lane) * n_out + column, (piece.first + lane) * n_bases * n_out + column
+            weight, grad_weight = load_first(job.spline_weight, at, left, zero), zero
             for n in range(n_bases):
-                source, target = start + (len(taps) + n) * STRIP, ((first + lane) * n_bases + n) * n_out + column
-                grad = load(sums, source, zero)
-                grad_weight = grad_weight + grad * load_first(layer.coefficients, target, left, zero)
-                store_first(grads.coefficients, target, left, grad * weight)
-                store(sums, source, zero)
-            source = start + (work.height - 1) * STRIP
-            store_first(grads.spline_weight, at, left, grad_weight)
-            store_first(grads.base_weight, at, left, load(sums, source, zero))
-            store(sums, source, zero)
+                source, target = start + (1 + len(taps) + n) * STRIP, first + n * n_out
+                grad = load(work.sums, source, zero)
+                grad_weight = grad_weight + grad * load_first(job.coefficients, target, left, zero)
+                _write(job.grad_coefficients, copy * n_bases + target, left, grad * weight, fresh)
+                store(work.sums, source, zero)
+            _write(job.grad_spline_weight, copy + at, left, grad_weight, fresh)
+            _write(job.grad_base_weight, copy + at, left, load(work.sums, start, zero), fresh)
+            store(work.sums, start, zero)
 
 
 @inlined
-def _backward_strip(
-    mode: int, piece: Piece, column: int, upstream: Array, grad_x: Array, work: Workspace, taps: Taps, zero: Any
-) -> None:
-    n_out = upstream.shape[1]
+def _backward_strip(mode: int, job: Job, piece: Piece, strip: Strip, work: Workspace, taps: Taps, zero: Any) -> None:
     for slot in range(piece.n_rows):
-        row = piece.top + slot
-        grad = load_first(upstream, row * n_out + column, n_out - column, zero) if mode == OUTPUTS else zero
+        row, grad = piece.top + slot, zero
+        if mode == OUTPUTS:
+            grad = load_first(work.out, row * job.n_out + strip.column, strip.n_columns, zero)
         for lane in range(piece.n_inputs):
-            index = piece.first + lane
+            at = slot * piece.n_inputs + lane
             if mode == NORMS:
-                value = _edges(work, work.values, slot, lane, taps, zero)
-                grad = load_first(upstream, index * n_out + column, n_out - column, zero)
+                value = _edges(work, work.values, at, lane, taps, zero)
+                grad = load_first(work.out, (piece.first + lane) * job.n_out + strip.column, strip.n_columns, zero)
                 grad = grad * (above(value, 0) - above(0, value))
-            if grad_x.size:
-                part = total(grad * _edges(work, work.slopes, slot, lane, taps, zero))
-                grad_x[row, index] = part + item(grad_x, row * grad_x.shape[1] + index) if column else part
-            _scatter(grad, work, column, slot, lane, taps)
+            if work.slopes:
+                place = row * job.n_in + piece.first + lane
+                slope = total(grad * _edges(work, work.slopes, at, lane, taps, zero))
+                put(job.grad_x, place, slope + item(job.grad_x, place) if strip.column else slope)
+            _scatter(grad, work, at, lane, taps)
 
 
-@serial
-def _backward(
-    mode: int, x: Array, layer: Layer, upstream: Array, inputs: range, grads: Gradients, work: Workspace, taps: Taps
-) -> None:
-    n_out = layer.coefficients.shape[2]
-    for first in range(inputs.start, inputs.stop, BLOCK):
-        count = min(BLOCK, inputs.stop - first)
-        for top in range(0, len(x), TILE):
-            piece = Piece(top, min(TILE, len(x) - top), first, count)
-            _locate(x, layer, piece, False, work.values, taps)
-            if grads.x.size:
-                _locate(x, layer, piece, True, work.slopes, taps)
-            for column in range(0, n_out, STRIP):
-                if grads.x.size or mode == NORMS:
-                    _fold(layer, piece, column, piece.n_rows == 1, work, taps)
-                if n_out - column > BLOCK:
-                    _backward_strip(mode, piece, column, upstream, grads.x, work, taps, _wide_zeros())
-                else:
-                    _backward_strip(mode, piece, column, upstream, grads.x, work, taps, zeros())
-        _unfold(layer, grads, first, count, work, taps)
+def backward(mode: int, taps: Taps) -> Callable[[int, int, Any], None]:
+    """Fills the gradients. Every thread must get at least one row."""
 
+    def kernel(part: int, parts: int, address: Any) -> None:
+        job = read_job(address)
+        start, stop, low, high = share(job, part, parts)
+        copy = 0 if job.by_inputs else part * job.n_in * job.n_out
+        work = _workspace(job, part, job.out, stop * job.n_out, taps)
+        clear(work.table, 0, 2 * BLOCK * work.each_input)
+        for first in range(low, high, BLOCK):
+            for top in range(start, stop, TILE):
+                piece = Piece(top, least(TILE, stop - top), first, least(BLOCK, high - first))
+                locate(job, piece, work.values, work.slopes, taps)
+                for column in range(0, job.n_out, STRIP):
+                    strip = Strip(column, least(STRIP, job.n_out - column))
+                    if work.slopes or mode == NORMS:
+                        _fold(job, piece, strip, work, taps)
+                    if strip.n_columns > STRIP // 2 or mode == NORMS:
+                        _backward_strip(mode, job, piece, strip, work, taps, _wide_zeros())
+                    elif strip.n_columns > BLOCK:
+                        _backward_strip(mode, job, piece, strip, work, taps, _half_zeros())
+                    else:
+                        _backward_strip(mode, job, piece, strip, work, taps, zeros())
+                    _unfold(job, piece, strip, copy, top == start, work, taps)
 
-@njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
-def _backward_part(
-    part: int, parts: int, mode: int, x: Array, fields: Fields, upstream: Array, out: Fields, taps: Taps
-) -> None:
-    layer, grads = Layer(*fields), Gradients(*out)
-    height, values, table, _, _ = _workspace(x, layer, taps)
-    slopes = Located(values.cells, scratch(values.local.size if grads.x.size else 0))
-    sums = scratch(table.size * -(-upstream.shape[1] // STRIP))
-    inputs = share(x.shape[1], part, parts)
-    _backward(mode, x, layer, upstream, inputs, grads, Workspace(height, values, table, slopes, sums), taps)
-
-
-@threaded
-def backward(parts: int, mode: int, x: Array, layer: Fields, upstream: Array, grads: Fields, taps: Taps) -> None:
-    """Fill `grads`."""
-    if parts == 1:
-        _backward_part(np.intp(0), parts, mode, x, layer, upstream, grads, taps)
-    else:
-        for part in prange(parts):
-            _backward_part(np.intp(part), parts, mode, x, layer, upstream, grads, taps)
+    return kernel

@@ -1,19 +1,21 @@
 """A float32 SIMD vector for numba. LLVM maps it onto whatever registers the processor has.
 
-Offsets count elements from an array's first, and nothing is bounds-checked. Scalars broadcast in arithmetic.
+Memory is an array or the address of float32 values. Offsets count elements, and nothing is bounds-checked.
+Scalars broadcast in arithmetic.
 """
 
 import operator
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-INT = ir.IntType(32)
+INT, FLOAT = ir.IntType(32), ir.FloatType()
 _features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 WIDTH = 16 if "+avx512f" in _features else 8  # floats in a register; on ARM, in two
 
@@ -47,8 +49,13 @@ class Emitter:
     def math(self, name: str, *args: Any) -> Any:
         return self.call(f"{name}.v{self.width}f32", self.floats, *args)
 
-    def address(self, data: Any, offset: Any, vector: Any = None) -> Any:
-        return self.builder.bitcast(self.builder.gep(data, [offset]), (vector or self.floats).as_pointer())
+    def element(self, memory: Any, offset: Any, kind: Any = FLOAT) -> Any:
+        is_address = isinstance(memory.type, ir.IntType)
+        pointer = (self.builder.inttoptr if is_address else self.builder.bitcast)(memory, kind.as_pointer())
+        return self.builder.gep(pointer, [offset])
+
+    def address(self, memory: Any, offset: Any, vector: Any = None) -> Any:
+        return self.builder.bitcast(self.element(memory, offset), (vector or self.floats).as_pointer())
 
     def first(self, count: Any) -> Any:
         count = self.splat(self.builder.trunc(count, INT))
@@ -82,8 +89,17 @@ def _elementwise(emit: Callable[..., Any]) -> Any:
 
 
 def _define_operator(symbol: Any, instruction: str) -> None:
-    apply = _elementwise(lambda e, a, b: getattr(e.builder, instruction)(a, b, flags=["contract"]))
-    overload(symbol, inline="always")(lambda a, b: (lambda a, b: apply(a, b)) if Lanes in (type(a), type(b)) else None)
+    """Written straight into the caller: with `overload`, each use would be compiled as a function of its own."""
+    type_callable(symbol)(lambda _: lambda a, b: next((kind for kind in (a, b) if isinstance(kind, Lanes)), None))
+
+    def emit(e: Emitter, a: Any, b: Any) -> Any:
+        return getattr(e.builder, instruction)(a, b, flags=["contract"])
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _operation(Lanes, emit, *signature.args, broadcast=True)[1](context, builder, signature, args)
+
+    for kinds in (Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes):
+        lower_builtin(symbol, *kinds)(generate)
 
 
 for _symbol, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
@@ -122,20 +138,93 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def largest(_: Any, vector: Any, count: Any) -> Any:
-    """Of the first `count` lanes. They must not be negative, so that their bits order like integers. NaN wins."""
+def equal(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    def emit(e: Emitter, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+        return e.builder.select(e.builder.fcmp_ordered("==", a, b), then, otherwise)
 
-    def emit(e: Emitter, vector: Any, count: Any) -> Any:
+    return _operation(Lanes, emit, a, b, then, otherwise, broadcast=True)
+
+
+@intrinsic
+def add_products(_: Any, sums: Any, lefts: Any, rights: Any) -> Any:
+    """Tuples: `sums` plus the product of each left, a vector or a number, with each right, in that order."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        e, (before, left, right) = Emitter(builder, sums.dtype.width), (cgutils.unpack_tuple(builder, a) for a in args)
+        left = left if isinstance(lefts.dtype, Lanes) else map(e.splat, left)
+        after = [e.math("fmuladd", *pair, each) for pair, each in zip(product(left, right), before, strict=True)]
+        return context.make_tuple(builder, sums, after)
+
+    return sums(sums, lefts, rights), generate
+
+
+@intrinsic
+def least(_: Any, a: Any, b: Any) -> Any:
+    """`min` of two integers, with nothing to compile."""
+    return _operation(types.intp, lambda e, a, b: e.call("smin.i64", a.type, a, b), types.intp, types.intp)
+
+
+@intrinsic
+def first_lanes(_: Any, vector: Any, count: Any) -> Any:
+    """Zeros in place of the others."""
+    return _operation(
+        vector, lambda e, v, count: e.builder.select(e.first(count), v, e.floats(None)), vector, types.intp
+    )
+
+
+@intrinsic
+def largest(_: Any, vector: Any, count: Any, other: Any) -> Any:
+    """Of the first `count` lanes and `other`. None may be negative: their bits are ordered as integers. NaN wins."""
+
+    def emit(e: Emitter, vector: Any, count: Any, other: Any) -> Any:
         vector = e.builder.select(e.first(count), vector, e.floats(None))
         bits = e.call(f"vector.reduce.umax.v{e.width}i32", INT, e.builder.bitcast(vector, e.ints))
-        return e.builder.bitcast(bits, ir.FloatType())
+        return e.builder.bitcast(e.call("umax.i32", INT, bits, e.builder.bitcast(other, INT)), FLOAT)
 
-    return _operation(types.float32, emit, vector, types.intp)
+    return _operation(types.float32, emit, vector, types.intp, types.float32)
 
 
 @intrinsic
 def item(_: Any, array: Any, offset: Any) -> Any:
-    return _operation(array.dtype, lambda e, data, at: e.builder.load(e.builder.gep(data, [at])), array, types.intp)
+    return _operation(types.float32, lambda e, data, at: e.builder.load(e.element(data, at)), array, types.intp)
+
+
+@intrinsic
+def index(_: Any, array: Any, offset: Any) -> Any:
+    return _operation(types.int32, lambda e, data, at: e.builder.load(e.element(data, at, INT)), array, types.intp)
+
+
+@intrinsic
+def put(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    def emit(e: Emitter, data: Any, at: Any, value: Any) -> None:
+        e.builder.store(value, e.element(data, at))
+
+    return _operation(types.none, emit, array, types.intp, types.float32)
+
+
+@intrinsic
+def clear(_: Any, array: Any, offset: Any, count: Any) -> Any:
+    def emit(e: Emitter, data: Any, at: Any, count: Any) -> None:
+        cgutils.memset(e.builder, e.element(data, at), e.builder.mul(count, count.type(4)), 0)
+
+    return _operation(types.none, emit, array, types.intp, types.intp)
+
+
+@intrinsic
+def cycled(_: Any, array: Any, offset: Any, count: Any, like: Any) -> Any:
+    """`count` values, repeated until they fill the vector."""
+
+    def emit(e: Emitter, data: Any, at: Any, count: Any, _: Any) -> Any:
+        result = cgutils.alloca_once(e.builder, e.floats)
+        with e.whole_or_part(count) as (whole, part):
+            with whole:
+                e.builder.store(e.builder.load(e.address(data, at), align=4), result)
+            with part, cgutils.for_range(e.builder, count.type(e.width)) as lane:
+                value = e.builder.load(e.element(data, e.builder.add(at, e.builder.urem(lane.index, count))))
+                e.builder.store(value, e.element(result, lane.index))
+        return e.builder.load(result)
+
+    return _operation(like, emit, array, types.intp, types.intp, like)
 
 
 @intrinsic
@@ -148,9 +237,17 @@ def load(_: Any, array: Any, offset: Any, like: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def emit(e: Emitter, data: Any, at: Any, vector: Any) -> None:
-        if array.dtype == types.int32:
-            vector = e.builder.fptosi(vector, e.ints)
-        e.builder.store(vector, e.address(data, at, vector.type), align=4)
+        e.builder.store(vector, e.address(data, at), align=4)
+
+    return _operation(types.none, emit, array, types.intp, vector)
+
+
+@intrinsic
+def store_indices(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """As int32, for `index` to read."""
+
+    def emit(e: Emitter, data: Any, at: Any, vector: Any) -> None:
+        e.builder.store(e.builder.fptosi(vector, e.ints), e.address(data, at, e.ints), align=4)
 
     return _operation(types.none, emit, array, types.intp, vector)
 
