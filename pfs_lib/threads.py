@@ -4,7 +4,7 @@ import ctypes
 import multiprocessing
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -18,20 +18,16 @@ from numba.extending import intrinsic
 from pfs_lib.kernel_cache import cached_kernel
 
 SERIAL_BELOW_NS = 15_000  # handing work to a thread of the pool costs about as much as it saves
-NEW_THREADS_ABOVE_NS = 300_000
 
 _home_pid = os.getpid()  # OpenMP's threads, which torch may have started, do not survive a fork
 _pool_lock = threading.Lock()  # numba's `workqueue` layer aborts when two Python threads enter it
 
 
-def launch(kernel: Callable[..., Any], work: float, *args: Any) -> None:
-    """Call `kernel(part, parts, *args)` for each part, on threads of its own. `work` is its rough cost in ns."""
-    parts = 1 if work < NEW_THREADS_ABOVE_NS else torch.get_num_threads()
-    with ThreadPoolExecutor(parts) as threads:
-        others = [threads.submit(kernel, part, parts, *args) for part in range(1, parts)]
-        kernel(0, parts, *args)
-    for other in others:
-        other.result()
+def in_threads[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`map`, with a new thread for each item but the first. That suits work of milliseconds."""
+    with ThreadPoolExecutor(len(items) or 1) as threads:
+        others = threads.map(function, items[1:])
+        return [*map(function, items[:1]), *others]
 
 
 @cache

@@ -4,13 +4,13 @@ Tiles are (H, n, W + 2 * gutter): the images side by side, each between gutter c
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
 import torch
 
 from pfs_lib.kernel_cache import cached_kernel
+from pfs_lib.threads import in_threads
 
 CHUNK_PIXELS = 1 << 18  # enough to hide the cost of a call, and few enough to stay in the processor's cache
 
@@ -26,11 +26,7 @@ def map_chunks(function: Callable, images: np.ndarray, out: np.ndarray, *rows: n
             chunk = slice(start, start + step)
             out[chunk] = function(*(np.ascontiguousarray(array[chunk]) for array in (images, *rows)))
 
-    if threads == 1:
-        work(0)
-    elif threads > 1:
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(work, range(threads)))
+    in_threads(work, range(threads))
     return out
 
 

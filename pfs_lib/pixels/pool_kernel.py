@@ -1,15 +1,16 @@
 """The loops behind `SplinePool`. Indices are unsigned so that numba adds no wrap-around test and can vectorise."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import float32, uint64
+from numba import float32, njit, uint64
 
 from pfs_lib.kernel_cache import cached_kernel
 
 REACH = 3  # how far from a key pixel any field reads, smoothing included
 SPARSE = 8  # reading a pixel out of order costs about as much as reading this many in a row
-_compile = cached_kernel(fastmath=True, error_model="numpy")
+# Helpers go into their caller before it is compiled, and arrays come from NumPy: each halves the time of compiling.
+_inlined = njit(inline="always")
 
 
 class Plan(NamedTuple):
@@ -26,24 +27,32 @@ class Plan(NamedTuple):
     column_weights: np.ndarray  # (W, 3)
 
 
-@_compile
-def key_places(mask: np.ndarray) -> np.ndarray:
-    """`np.flatnonzero`, which passes over eight pixels at once where none is a key pixel."""
-    flat, places, count = mask.ravel(), np.empty(mask.size + 1, np.uint32), uint64(0)
-    words = flat[: len(flat) // 8 * 8].view(np.uint64)
+def flat_masks(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For `find_key_places`: each mask as a row, the same in words of eight pixels, and room for the places."""
+    flat = masks.reshape(len(masks), masks[0].size if len(masks) else 0)
+    words = np.array(flat[:, : flat.shape[1] // 8 * 8], order="C").view(np.uint64)
+    return flat, words, np.empty(flat.shape[1] + 1, np.uint32)
+
+
+@_inlined
+def find_key_places(flat: np.ndarray, words: np.ndarray, places: np.ndarray) -> int:
+    """Like `np.flatnonzero`, but returns their number. It skips eight pixels at once where none is a key pixel."""
+    count = uint64(0)
     for word in range(len(words) + 1):
         if word == len(words) or words[word]:
             for i in range(uint64(8 * word), uint64(min(8 * word + 8, len(flat)))):
                 places[count] = i
                 count += uint64(flat[i] != 0)
-    return places[:count]
+    return np.int64(count)
 
 
-@_compile
-def _fill_planes(image: np.ndarray, mix: np.ndarray, planes: np.ndarray, scratch: np.ndarray) -> None:
+@_inlined
+def _fill_planes(
+    values: np.ndarray, shape: tuple[int, int, int], mix: np.ndarray, planes: np.ndarray, scratch: np.ndarray
+) -> None:
     """Mix the colours into planes with a repeated border, and smooth a copy of each by [1, 2, 1] both ways."""
-    height, width, colours = image.shape
-    values, stride, one, two = image.ravel(), width + 2 * REACH, uint64(1), uint64(2)
+    height, width, colours = shape
+    stride, one, two = width + 2 * REACH, uint64(1), uint64(2)
     for p in range(len(mix)):
         plane, smooth, constant = planes[p], planes[len(mix) + p], mix[p, colours]
         for y in range(height + 2 * REACH):
@@ -67,12 +76,13 @@ def _fill_planes(image: np.ndarray, mix: np.ndarray, planes: np.ndarray, scratch
             smooth[i + down] = (scratch[i] + float32(2) * scratch[i + down] + scratch[i + two * down]) / float32(16)
 
 
-@_compile
+@_inlined
 def _filter(planes: np.ndarray, plan: Plan, number: int, at: np.ndarray, whole: np.ndarray, out: np.ndarray) -> None:
     """One filter's values at the places `at`. Where those are many, filtering the `whole` image is faster."""
     is_sparse = len(at) * SPARSE < len(whole)
     sums = out if is_sparse else whole
-    sums[:] = 0
+    for j in range(len(sums)):
+        sums[j] = 0
     for tap in range(plan.tap_starts[number], plan.tap_starts[number + 1]):
         source, weight = planes[plan.tap_offsets[tap] :], plan.tap_weights[tap]
         if is_sparse:
@@ -86,7 +96,7 @@ def _filter(planes: np.ndarray, plan: Plan, number: int, at: np.ndarray, whole: 
             out[j] = whole[at[j]]
 
 
-@_compile
+@_inlined
 def _split_votes(low: np.ndarray, high: np.ndarray, bins: int, low_bin: np.ndarray) -> None:
     """Turn vectors (low, high), in place, into their lengths shared between the two nearest of `bins` directions."""
     for i in range(len(low)):
@@ -106,7 +116,7 @@ def _split_votes(low: np.ndarray, high: np.ndarray, bins: int, low_bin: np.ndarr
         low_bin[i] = np.int32(below)
 
 
-@_compile
+@_inlined
 def _mix_columns(columns: np.ndarray, grid: np.ndarray, plan: Plan, backward: bool) -> None:
     """Add image columns (cells, W, K) into the grid (cells, cells, K) or, backward, the grid into the columns."""
     for row in range(len(grid)):
@@ -121,31 +131,38 @@ def _mix_columns(columns: np.ndarray, grid: np.ndarray, plan: Plan, backward: bo
                         grid[row, cell, k] += weight * columns[row, x, k]
 
 
-@_compile
-def pool_votes(
-    part: int, parts: int, images: np.ndarray, masks: np.ndarray, plan: Plan, grids: np.ndarray, maps: np.ndarray
-) -> None:
+def pool_votes(images: np.ndarray, masks: np.ndarray, plan: Plan, grids: np.ndarray, maps: np.ndarray) -> None:
     """With `maps` empty, add the key pixels' votes to `grids` (N, cells, cells, K).
 
     Otherwise run backward: add to `maps` (N, H, W) each key pixel's votes, weighted by `grids`.
     """
-    n, height, width = masks.shape
-    cells, channels, backward = grids.shape[1], grids.shape[3], maps.size > 0
+    (n, height, width, colours), (_, cells, _, channels) = images.shape, grids.shape
     stride = width + 2 * REACH
-    planes = np.zeros((2 * len(plan.mix), (height + 2 * REACH) * stride), float32)
-    flat_planes, scratch = planes.ravel(), np.zeros(planes.shape[1], float32)
-    columns = np.empty((cells, width, channels), float32)
-    flat_columns, next_row = columns.ravel(), uint64(width * channels)
-    filtered, votes = np.empty((height - 1) * stride + width, float32), np.empty((2, height * width), float32)
-    ys, xs, at, slots, low_bin = np.empty((5, height * width), np.uint32)
-    for i in range(n * part // parts, n * (part + 1) // parts):
-        _fill_planes(images[i], plan.mix, planes, scratch)
-        places = key_places(masks[i])
-        count = len(places)
+    planes = np.zeros((2 * len(plan.mix), (height + 2 * REACH) * stride), np.float32)
+    columns = np.empty((cells, width, channels), np.float32)
+    lines = np.zeros(planes.shape[1], np.float32), np.empty((height - 1) * stride + width, np.float32)
+    by_key_pixel = np.empty((2, height * width), np.float32), *np.empty((5, height * width), np.uint32)
+    memory = planes, planes.ravel(), columns, columns.ravel(), *lines, *by_key_pixel
+    fields = tuple(plan)  # numba is slow to find the type of a named tuple
+    _pool(images.reshape(n, height * width * colours), images.shape[1:], flat_masks(masks), fields, grids, maps, memory)
+
+
+@cached_kernel(fastmath=True, error_model="numpy", _nrt=False)
+def _pool(
+    images: np.ndarray, shape: Any, masks: Any, fields: Any, grids: np.ndarray, maps: np.ndarray, memory: Any
+) -> None:
+    planes, flat_planes, columns, flat_columns, scratch, filtered, votes, ys, xs, at, slots, low_bin = memory
+    (flat, words, places), width, channels, backward = masks, shape[1], grids.shape[3], maps.size > 0
+    plan = Plan(*fields)
+    stride, next_row = width + 2 * REACH, uint64(width * channels)
+    for i in range(len(images)):
+        _fill_planes(images[i], shape, plan.mix, planes, scratch)
+        count = find_key_places(flat[i], words[i], places)
         for j in range(count):
             ys[j], xs[j] = divmod(places[j], np.uint32(width))
             at[j], slots[j] = ys[j] * stride + xs[j], (plan.row_cells[ys[j]] * width + xs[j]) * channels
-        flat_columns[:] = 0
+        for j in range(len(flat_columns)):
+            flat_columns[j] = 0
         if backward:
             _mix_columns(columns, grids[i], plan, backward)
         first = uint64(0)

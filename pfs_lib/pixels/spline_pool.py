@@ -1,10 +1,12 @@
 """Order-free features from key pixels: a relative of histograms of oriented gradients (Dalal and Triggs, 2005)."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
+import torch
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,11 +18,12 @@ from pfs_lib.pixels.edges import EdgeFuseTrim
 from pfs_lib.pixels.encoding import with_channels
 from pfs_lib.pixels.fields import make_plan
 from pfs_lib.pixels.pool_kernel import Plan, pool_votes
-from pfs_lib.threads import launch
+from pfs_lib.threads import in_threads
 
 FIT_IMAGES, FIT_LARGE_IMAGES = 4096, 512  # enough for one mean and one spread a channel
 FILTER_IMAGES = 256  # whose patches the texture filters are learned from
 CHUNK_PIXELS = 1 << 20
+VALUES_FOR_A_THREAD = 1 << 16  # fewer would not repay starting one
 
 # The library's one default for images, chosen on validation splits: edges by rank, for faint images; no border, for
 # subjects off the centre; shade and hue beside the shape.
@@ -83,9 +86,8 @@ class SplinePool(TransformerMixin, BaseEstimator):
         if self.filters:
             levels = self._pyramid(images[chosen[:FILTER_IMAGES]], plans)
             self.filters_ = np.stack([textures.learn_filters(each.images, each.masks, self.filters) for each in levels])
-        step = _chunk_size(images)  # large images are never all copied at once
-        pyramids = (self._pyramid(images[chosen[start : start + step]], plans) for start in range(0, len(chosen), step))
-        grids, sums = map(np.concatenate, zip(*map(self._roots, pyramids), strict=True))
+        roots = self._map(lambda _, levels: self._roots(levels), images, plans, chosen)
+        grids, sums = map(np.concatenate, zip(*roots, strict=True))
         self.mean_, self.scale_ = _mean_and_scale(grids, axis=(0, 1, 2))
         if self.filters:
             self.texture_mean_, self.texture_scale_ = _mean_and_scale(sums, axis=(0,))
@@ -96,12 +98,15 @@ class SplinePool(TransformerMixin, BaseEstimator):
     def transform(self, images: np.ndarray) -> np.ndarray:
         images, plans = self._check_fitted(images)
         features = np.empty((len(images), self._n_features()), np.float32)
-        for rows, levels in self._chunks(images, plans):
+
+        def fill(rows: slice, levels: list[Level]) -> None:
             grids, sums = self._roots(levels)
             on_grid, of_textures = self._parts(features[rows])
             np.divide(grids - self.mean_, self.scale_, out=on_grid)
             if self.filters:
                 np.divide(sums - self.texture_mean_, self.texture_scale_, out=of_textures)
+
+        self._map(fill, images, plans)
         return features
 
     def masks(self, images: np.ndarray) -> np.ndarray:
@@ -118,8 +123,11 @@ class SplinePool(TransformerMixin, BaseEstimator):
         images = with_channels(images)
         plans = self._plans(images)
         grids = np.empty((len(images), self.cells, self.cells, _count_channels(plans)), np.float32)
-        for rows, levels in self._chunks(images, plans):
+
+        def fill(rows: slice, levels: list[Level]) -> None:
             grids[rows] = np.concatenate([self._histograms(level) for level in levels], axis=3)
+
+        self._map(fill, images, plans)
         return grids
 
     def attribute(self, images: np.ndarray, feature_weights: np.ndarray) -> np.ndarray:
@@ -133,22 +141,25 @@ class SplinePool(TransformerMixin, BaseEstimator):
         if weights.shape != shape:
             raise ValueError(f"Expected feature weights of shape {shape}; received {weights.shape}.")
         maps = np.zeros(images.shape[:3], np.float32)
-        for rows, levels in self._chunks(images, plans):
+
+        def fill(rows: slice, levels: list[Level]) -> None:
             on_grid, of_textures = self._parts(weights[rows])
             for number, (level, part) in enumerate(zip(levels, np.split(on_grid, self.levels, axis=3), strict=True)):
                 credit = np.zeros(level.masks.shape, np.float32)
-                _vote(level, _per_vote(part, self._histograms(level)), credit)
+                pool_votes(*level, _per_vote(part, self._histograms(level)), credit)
                 if self.filters:
                     patches = level.images, level.masks, self.filters_[number]
                     gains = _per_vote(of_textures[:, number], textures.texture_sums(*patches))
                     credit += textures.share_out(*patches, gains)
                 enlarged = credit.repeat(2**number, axis=1).repeat(2**number, axis=2)
                 maps[rows, : enlarged.shape[1], : enlarged.shape[2]] += enlarged / 4**number
+
+        self._map(fill, images, plans)
         return maps
 
     def _histograms(self, level: Level) -> np.ndarray:
         grids = np.zeros((len(level.images), self.cells, self.cells, level.plan.bins.sum()), np.float32)
-        _vote(level, grids, np.empty((0, 0, 0), np.float32))
+        pool_votes(*level, grids, np.empty((0, 0, 0), np.float32))
         return grids
 
     def _roots(self, levels: list[Level]) -> tuple[np.ndarray, np.ndarray]:
@@ -171,10 +182,27 @@ class SplinePool(TransformerMixin, BaseEstimator):
     def _n_features(self) -> int:
         return self.cells**2 * len(self.mean_) + int(np.prod(self._texture_shape()))
 
-    def _chunks(self, images: np.ndarray, plans: list[Plan]) -> Iterator[tuple[slice, list[Level]]]:
-        step = _chunk_size(images)
-        for start in range(0, len(images), step):
-            yield slice(start, start + step), self._pyramid(images[start : start + step], plans)
+    def _map[Result](
+        self,
+        function: Callable[[slice, list[Level]], Result],
+        images: np.ndarray,
+        plans: list[Plan],
+        chosen: np.ndarray | None = None,
+    ) -> list[Result]:
+        """`function(rows, their pyramid)` for a few of the images, or of those `chosen`, at a time, on torch's threads.
+
+        The selector runs on the caller's thread, since a user's own may not be safe on several.
+        """
+        step, results = _chunk_size(images), []
+        for start in range(0, len(images if chosen is None else chosen), step):
+            chunk = images[start : start + step] if chosen is None else images[chosen[start : start + step]]
+            levels, tasks = self._pyramid(chunk, plans), []
+            parts = min(torch.get_num_threads(), len(chunk), 1 + chunk.size // VALUES_FOR_A_THREAD)
+            for low, high in pairwise(len(chunk) * part // parts for part in range(parts + 1)):
+                own = [Level(level.images[low:high], level.masks[low:high], level.plan) for level in levels]
+                tasks.append((slice(start + low, start + high), own))
+            results += in_threads(lambda task: function(*task), tasks)
+        return results
 
     def _pyramid(self, images: np.ndarray, plans: list[Plan]) -> list[Level]:
         levels: list[Level] = []
@@ -226,10 +254,6 @@ def _halved(images: np.ndarray) -> np.ndarray:
     column = images[:, : height // 2 * 2, : width // 2 * 2].reshape(-1, width // 2 * 2, colours)  # one above the other
     halved = cv2.resize(column, (width // 2, len(column) // 2), interpolation=cv2.INTER_AREA)
     return halved.reshape(n, height // 2, width // 2, colours)
-
-
-def _vote(level: Level, grids: np.ndarray, maps: np.ndarray) -> None:
-    launch(pool_votes, 2 * level.masks.size * len(level.plan.bins), *level, grids, maps)
 
 
 def _per_vote(weights: np.ndarray, sums: np.ndarray) -> np.ndarray:

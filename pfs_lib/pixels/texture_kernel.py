@@ -7,23 +7,28 @@ from numba import float32, njit
 
 from pfs_lib.kan.kernels.lanes import at_least, item, load, load_first, store, total, zeros_of
 from pfs_lib.kernel_cache import cached_kernel
-from pfs_lib.pixels.pool_kernel import key_places
+from pfs_lib.pixels.pool_kernel import find_key_places, flat_masks
 
 SIDE = 5  # of a patch, whose row of RGB values then fits a vector of 16
 STRIP = 64
 # A patch is divided by its contrast, or by about this much if it has less: faint defects stay faint, at any exposure.
 FLOOR_SHARE, FLOOR_LEVELS = 0.1, 3  # a share of its brightness, plus a few grey levels
 _row_of_zeros, _strip_of_zeros = zeros_of(16), zeros_of(STRIP)
-_compile = cached_kernel(error_model="numpy")
 
 
-@_compile
-def _measure(values: np.ndarray, starts: np.ndarray, stride: int, colours: int) -> tuple[np.ndarray, np.ndarray]:
+@njit(inline="always")
+def _measure(
+    values: np.ndarray,
+    starts: np.ndarray,
+    stride: int,
+    colours: int,
+    green: np.ndarray,
+    gains: np.ndarray,
+    strengths: np.ndarray,
+) -> None:
     """For each patch: one over its floored contrast, and its share of the cubed contrast of them all."""
-    gains, strengths = np.empty(len(starts), float32), np.empty(len(starts), float32)
-    nothing, size = _row_of_zeros(), float32(SIDE * SIDE * colours)
-    # Strength goes by green alone, or a flat red would count as contrast.
-    is_green = load((np.arange(16) % colours == colours // 2).astype(float32), 0, nothing)
+    nothing, size, strength = _row_of_zeros(), float32(SIDE * SIDE * colours), float32(0)
+    is_green = load(green, 0, nothing)
     for i, start in enumerate(starts):
         sums = squares = nothing
         for row in range(SIDE):
@@ -35,7 +40,9 @@ def _measure(values: np.ndarray, starts: np.ndarray, stride: int, colours: int) 
         variance = total(squares * is_green) / SIDE**2 - (total(sums * is_green) / SIDE**2) ** 2
         variance = max(variance, 0.0)
         strengths[i] = variance * np.sqrt(variance)
-    return gains, strengths / (strengths.sum() + float32(1))
+        strength += strengths[i]
+    for i in range(len(starts)):
+        strengths[i] /= strength + float32(1)
 
 
 @njit(inline="always")
@@ -49,16 +56,19 @@ def _respond(values: np.ndarray, start: int, stride: int, filters: np.ndarray, f
     return products
 
 
-@_compile
-def _vote_in_image(image: np.ndarray, mask: np.ndarray, filters: np.ndarray, sums: np.ndarray, out: np.ndarray) -> None:
-    height, width, colours = image.shape
-    values, places, count = image.ravel().astype(float32), key_places(mask), filters.shape[1]
-    starts = np.empty(len(places), np.int64)
+@cached_kernel(error_model="numpy", _nrt=False)
+def _vote_in_image(
+    values: np.ndarray, shape: Any, mask: Any, filters: np.ndarray, sums: np.ndarray, out: np.ndarray, memory: Any
+) -> None:
+    (height, width, colours), count, (green, room, gains, strengths) = shape, filters.shape[1], memory
+    flat, words, found = mask
+    n_places = find_key_places(flat, words, found)
+    places, starts = found[:n_places], room[:n_places]
     for i, place in enumerate(places):
         y, x = divmod(place, np.uint32(width))
         top, left = min(max(y - SIDE // 2, 0), height - SIDE), min(max(x - SIDE // 2, 0), width - SIDE)
         starts[i] = (top * width + left) * colours
-    gains, strengths = _measure(values, starts, width * colours, colours)
+    _measure(values, starts, width * colours, colours, green, gains, strengths)
     even = float32(1 / max(len(places), 1))
     for first in range(0, count, STRIP):
         for i, start in enumerate(starts):
@@ -76,19 +86,16 @@ def _vote_in_image(image: np.ndarray, mask: np.ndarray, filters: np.ndarray, sum
                         store(sums, at, part + load(sums, at, part))
 
 
-@_compile
 def texture_votes(
-    part: int,
-    parts: int,
-    images: np.ndarray,
-    masks: np.ndarray,
-    filters: np.ndarray,
-    sums: np.ndarray,
-    maps: np.ndarray,
+    images: np.ndarray, masks: np.ndarray, filters: np.ndarray, sums: np.ndarray, maps: np.ndarray
 ) -> None:
     """With `maps` (N, 0), add the key pixels' votes to `sums` (N, 3, 2, filters).
 
     Otherwise run backward: add to `maps` (N, H × W) each key pixel's votes, weighted by `sums`.
     """
-    for i in range(len(images) * part // parts, len(images) * (part + 1) // parts):
-        _vote_in_image(images[i], masks[i], filters, sums[i], maps[i])
+    (flat, words, places), colours = flat_masks(masks), images.shape[3]
+    green = np.float32(np.arange(16) % colours == colours // 2)  # strength goes by it alone, or a flat red would count
+    memory = green, np.empty(len(places), np.int64), *np.empty((2, len(places)), np.float32)
+    for i, image in enumerate(images):
+        mask = flat[i], words[i], places
+        _vote_in_image(image.ravel().astype(np.float32), image.shape, mask, filters, sums[i], maps[i], memory)

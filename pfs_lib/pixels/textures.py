@@ -3,7 +3,6 @@
 import numpy as np
 
 from pfs_lib.pixels.texture_kernel import FLOOR_LEVELS, FLOOR_SHARE, SIDE, STRIP, texture_votes
-from pfs_lib.threads import launch
 
 PATCHES, ROUNDS = 20_000, 8  # for k-means
 WHITENING_FLOOR = 0.1  # on each variance, so that noise is not blown up
@@ -43,14 +42,14 @@ def learn_filters(images: np.ndarray, masks: np.ndarray, count: int) -> np.ndarr
 def texture_sums(images: np.ndarray, masks: np.ndarray, filters: np.ndarray) -> np.ndarray:
     """(N, 3, 2, filters): the three sums of the votes for each filter, and for its negative."""
     sums = _in_strips(np.zeros((len(images), len(ROOTS), 2, filters.shape[1]), np.float32))
-    launch(texture_votes, masks.size, images, masks, _in_strips(filters), sums, np.empty((len(images), 0), np.float32))
+    texture_votes(images, masks, _in_strips(filters), sums, np.empty((len(images), 0), np.float32))
     return sums[..., : filters.shape[1]]
 
 
 def share_out(images: np.ndarray, masks: np.ndarray, filters: np.ndarray, gains: np.ndarray) -> np.ndarray:
     """(N, H, W): each key pixel's part in `texture_sums`, weighted by `gains`."""
     maps = np.zeros((len(masks), masks[0].size), np.float32)
-    launch(texture_votes, masks.size, images, masks, _in_strips(filters), _in_strips(gains), maps)
+    texture_votes(images, masks, _in_strips(filters), _in_strips(gains), maps)
     return maps.reshape(masks.shape)
 
 

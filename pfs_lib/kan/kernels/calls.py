@@ -34,7 +34,7 @@ def _callback(factory: Any, n_taps: int, *variant: int) -> Any:
 
 
 class _Scratch(threading.local):
-    """Each Python thread keeps the largest workspace that it has needed, since allocating one would slow small calls."""
+    """Each Python thread keeps the largest workspace that it has needed: allocating one would slow small calls."""
 
     size = address = 0
 
