@@ -20,7 +20,10 @@ from pfs_lib.pixels.scores import ScoreThreshold, TopScores
 from pfs_lib.serialise import UnknownKindError, describe
 from pfs_lib.training.devices import seeded
 from pfs_lib.training.recipe import Recipe
+from study.authors import as_its_authors_train_it
+from study.readings import EdgeMapList, KeyPixelsInPlace
 from study.rivals import PoolMLP, PoolSVM, ResNetProbe, Rival, ScratchCNN
+from study.solving import Solver
 
 # Raise a family's version when an edit changes its results by more than rounding. tests/test_golden.py says when.
 RESULTS_VERSIONS = {
@@ -35,6 +38,8 @@ RESULTS_VERSIONS = {
     "PFSKAN-Pool": 1,
     "Pool + ordinary layers": 1,
     "pykan": 1,
+    "authors": 1,
+    "Solved": 1,
     "PFSKANClassifier": 1,
     "Rival": 1,
 }
@@ -48,9 +53,10 @@ class TrainedBy:
 
 
 # All that a spec can name.
-_PARTS = Recipe, Architecture, PooledHead, SmallCNN, ScoreThreshold, TopScores, TrainedBy
+_PARTS = Recipe, Architecture, PooledHead, SmallCNN, ScoreThreshold, TopScores, TrainedBy, Solver
+_READINGS = EdgeMapList, KeyPixelsInPlace
 _CLASSIFIERS = PFSKANClassifier, PoolMLP, PoolSVM, ScratchCNN, ResNetProbe
-KINDS = settings.KINDS | {kind.__name__: kind for kind in (*_PARTS, *_CLASSIFIERS)}
+KINDS = settings.KINDS | {kind.__name__: kind for kind in (*_PARTS, *_READINGS, *_CLASSIFIERS)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +71,7 @@ class Run:
     options: dict[str, Any] = field(default_factory=dict)  # for `build_model`
     tags: dict[str, Any] = field(default_factory=dict)  # extra columns of the run's row, and no part of its spec
     monitor: bool = False  # also score the test split after each epoch, for the record's curve only
-    library: Literal["ours", "pykan"] = "ours"  # whose layers and loop train it
+    library: Literal["ours", "pykan", "authors"] = "ours"  # whose layers train it; "authors" is for KKAN
     _serial_number: uuid.UUID = field(default_factory=uuid.uuid4, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -74,7 +80,7 @@ class Run:
 
     @property
     def family(self) -> str:
-        return "pykan" if self.library == "pykan" else MODELS[self.model].family
+        return MODELS[self.model].family if self.library == "ours" else self.library
 
     @property
     def parts(self) -> dict[str, Any]:
@@ -114,7 +120,19 @@ class Run:
 
     def build(self, n_features: int) -> nn.Module:
         with seeded(self.seed):
-            return build_model(self.model, self.data.image_shape, self.data.n_classes, n_features, **self.options)
+            model = build_model(self.model, self.data.image_shape, self.data.n_classes, n_features, **self.options)
+            return as_its_authors_train_it(model) if self.library == "authors" else model
+
+
+@dataclass(frozen=True, eq=False)
+class SolvedRun(Run):
+    """Of a one-layer KAN, with a `Solver` for its recipe."""
+
+    recipe: Any
+
+    @property
+    def family(self) -> str:
+        return "Solved"
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,12 +15,13 @@ from torch import Tensor
 from pfs_lib.classifier.estimator import PFSKANClassifier
 from pfs_lib.models.blocks import count_parameters
 from pfs_lib.training.devices import choose_device, clock, seeded
-from pfs_lib.training.evaluation import metrics, predict_logits
+from pfs_lib.training.evaluation import flat_features, metrics, predict_logits
 from pfs_lib.training.loop import fit
 from study.provenance import machine
-from study.runs import ClassifierRun, Run
+from study.runs import ClassifierRun, Run, SolvedRun
 
 TIMED_IMAGES = 64
+SCORED_ON_TRAINING_IMAGES = "KAN", "PFSKAN"  # the families whose miss needs explaining
 
 
 class Outcome(NamedTuple):
@@ -36,6 +37,8 @@ def train(run: Run, device: str, threads: int, progress: bool = False) -> Outcom
     try:
         if isinstance(run, ClassifierRun):
             return _with_a_classifier(run)
+        if isinstance(run, SolvedRun):
+            return _with_a_solver(run)
         return _with_pykan(run) if run.library == "pykan" else _with_our_loop(run, choose_device(device), progress)
     finally:
         torch.set_num_threads(previous)
@@ -67,8 +70,27 @@ def _with_our_loop(run: Run, device: torch.device, progress: bool) -> Outcome:
         cpu_s=cpu_s,
     )
     results = _results(run, count_parameters(model), predicted, len(history.curve), (len(images), n_features))
+    if run.family in SCORED_ON_TRAINING_IMAGES:
+        fitted = [
+            predict_logits(model, features.transform(some)) for some in np.array_split(images, 1 + len(images) // 5000)
+        ]
+        results["train_accuracy"] = metrics(labels, torch.cat(fitted).argmax(1).numpy())["accuracy"]
     weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
     return Outcome(results, history.curve, timing, weights)
+
+
+def _with_a_solver(run: SolvedRun) -> Outcome:
+    features, labels = clone(run.features).fit(run.data.train_images), run.data.train_labels
+    x, x_test = (flat_features(features, images) for images in (run.data.train_images, run.data.test_images))
+    model: Any = run.build(x.shape[1])
+    (layer,) = getattr(model, "head", model).layers
+    start = time.process_time()
+    with seeded(run.seed):
+        solved = run.recipe.solve(layer, torch.from_numpy(x), torch.tensor(labels, dtype=torch.long))
+    timing = _timing(torch.device("cpu"), cpu_s=time.process_time() - start)
+    fitted, predicted = (predict_logits(layer, rows).argmax(1).numpy() for rows in (x, x_test))
+    results = _results(run, count_parameters(model), predicted, solved.pop("iterations"), x.shape) | solved
+    return Outcome(results | {"train_accuracy": metrics(labels, fitted)["accuracy"]}, [], timing, model.state_dict())
 
 
 def _with_pykan(run: Run) -> Outcome:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from pfs_lib.kan.linear import KANLinear
 from pfs_lib.kan.network import KAN
 from pfs_lib.pixels.base import check_number
 from pfs_lib.pixels.encoding import encode_pixels, with_channels
@@ -14,10 +15,11 @@ from pfs_lib.pixels.mosaic import map_chunks
 CHUNK_INPUTS = 1 << 22  # 16 MB of encoded pixels at a time
 
 
-def contribution_scores(net: KAN, images: np.ndarray) -> np.ndarray:
+def contribution_scores(net: KAN, images: np.ndarray, baseline: float | None = None) -> np.ndarray:
     """Eq. 9–11: the largest |φ| on the first-layer edges that leave each pixel's inputs, as float32 (N, H, W).
 
-    `net` takes `encode_pixels(images)`, and may be on any device.
+    `net` takes `encode_pixels(images)`, and may be on any device. With a `baseline` intensity, from 0 for black to 1
+    for white, the score is centred: |φ(I) − φ(baseline)|, how much the pixel changes an edge's output.
     """
     images = with_channels(images)
     n_inputs = 2 * math.prod(images.shape[1:])
@@ -27,6 +29,9 @@ def contribution_scores(net: KAN, images: np.ndarray) -> np.ndarray:
             f"{images.shape[1:]}; received one with {net.widths[0]}. Train it on encode_pixels(images)."
         )
     layer, step = net.layers[0], max(1, CHUNK_INPUTS // n_inputs)
+    if baseline is not None:
+        check_number("baseline", baseline, high=1)
+        layer = _centred(layer, encode_pixels(np.zeros((1, *images.shape[1:]), np.uint8)) + baseline)
     scores = np.empty(images.shape[:3], np.float32)
     for start in range(0, len(images), step):
         inputs = torch.from_numpy(encode_pixels(images[start : start + step])).to(next(layer.parameters()))
@@ -35,18 +40,34 @@ def contribution_scores(net: KAN, images: np.ndarray) -> np.ndarray:
     return scores
 
 
+@torch.no_grad()
+def _centred(layer: KANLinear, inputs: np.ndarray) -> KANLinear:
+    """A layer of the edges φ(x) − φ(inputs). On the grid the bases sum to 1, so they can carry the constant."""
+    if layer.grid[0].max() > -1 or layer.grid[1].min() < 1:
+        raise ValueError("Centred scores need a first layer whose grids cover [-1, 1], as the default ones do.")
+    constants = layer.edge_activations(torch.from_numpy(inputs[0]).to(layer.grid)).T  # (inputs, outputs)
+    coefficients = layer.coefficients * layer.spline_weight.unsqueeze(1) - constants.unsqueeze(1)
+    weights = {
+        "coefficients": coefficients,
+        "spline_weight": torch.ones_like(constants),
+        "base_weight": layer.base_weight.clone(),
+    }
+    return KANLinear.from_state(weights | {"grid": layer.grid, "scaling": layer.scaling, "order": layer.order})
+
+
 @dataclass(frozen=True)
 class ScoreThreshold:
     """The paper's key pixels: those whose contribution score is above `threshold`."""
 
     net: KAN
     threshold: float = 0.01
+    baseline: float | None = None
 
     def __post_init__(self) -> None:
         check_number("threshold", self.threshold)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        return contribution_scores(self.net, images) > self.threshold
+        return contribution_scores(self.net, images, self.baseline) > self.threshold
 
 
 @dataclass(frozen=True)
@@ -55,12 +76,13 @@ class TopScores:
 
     net: KAN
     share: float
+    baseline: float | None = None
 
     def __post_init__(self) -> None:
         check_number("share", self.share, high=1)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        scores = contribution_scores(self.net, images)
+        scores = contribution_scores(self.net, images, self.baseline)
         return map_chunks(self._top, scores, np.empty(scores.shape, bool))
 
     def _top(self, scores: np.ndarray) -> np.ndarray:
