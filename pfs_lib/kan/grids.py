@@ -16,6 +16,7 @@ from pfs_lib.kan.splines import Polynomials
 # Evenly spread points always count for this much of one sample. They settle what the samples leave open (a constant
 # input, fewer rows than bases, a gap), where a spline would otherwise swing wildly, and hardly move the fit elsewhere.
 TIE_BREAK = 0.1
+FEW_FUNCTIONS = 64  # of a channel, old and new together
 CHUNK = 2**16  # samples × channels expanded at once
 
 
@@ -83,6 +84,12 @@ def _moments(points: Tensor, old: Grid, new: Grid, polynomials: Polynomials) -> 
     n_new, n_old = new.size + order, old.size + order + 1
     width, channel = channels * (n_new + n_old), torch.arange(channels).unsqueeze(1)
     first_new, first_old = channel * n_new, channels * n_new + channel * n_old
+    if n_new + n_old <= FEW_FUNCTIONS:
+        places = torch.cat([first_new + torch.arange(n_new), first_old + torch.arange(n_old)], 1)
+        pairs = torch.broadcast_tensors(places.unsqueeze(2), places.unsqueeze(1))
+        blocks = sum(_products(rows, old, new, polynomials) for rows in points.split(max(1, CHUNK // channels)))
+        values, *indices = (each.numpy().ravel() for each in (torch.as_tensor(blocks) / len(points), *pairs))
+        return sparse.csr_array((values, indices), (width, width))
     sums = sparse.csr_array((width, width))
     for rows in points.split(max(1, CHUNK // channels)):
         rows = rows.cpu().double()
@@ -98,6 +105,14 @@ def _moments(points: Tensor, old: Grid, new: Grid, polynomials: Polynomials) -> 
         design = sparse.csr_array((values.numpy().ravel(), index.numpy().ravel(), starts), (rows.numel(), width))
         sums = sums + design.T @ design
     return sums / len(points)
+
+
+def _products(rows: Tensor, old: Grid, new: Grid, polynomials: Polynomials) -> Tensor:
+    """The same sums with the zeros written out, which is faster on coarse grids: (channels, functions, functions)."""
+    after, before = (splines.expand(rows.cpu().double(), g.ends, g.scaling, g.size, polynomials) for g in (new, old))
+    before[..., -1] -= after[..., -1]
+    functions = torch.cat([after[..., :-1], before], -1).transpose(0, 1)  # (channels, rows, functions)
+    return functions.mT @ functions
 
 
 def nearest_control_points(old: Grid, new: Grid, order: int) -> Tensor:
