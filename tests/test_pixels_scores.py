@@ -8,6 +8,7 @@ from pfs_lib.kan.network import KAN
 from pfs_lib.pixels import scores
 from pfs_lib.pixels.encoding import encode_pixels
 from pfs_lib.pixels.scores import ScoreThreshold, TopScores, contribution_scores
+from tests.kan_reference import scrambled
 
 IMAGES = np.random.default_rng(0).integers(256, size=(7, 4, 5, 3), dtype=np.uint8)
 CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"))
@@ -56,3 +57,21 @@ def test_a_net_of_the_wrong_width_and_bad_settings_are_named(net):
         TopScores(net, 15)
     with pytest.raises(ValueError, match="threshold"):
         ScoreThreshold(net, -1)
+
+
+@pytest.mark.parametrize("baseline", [0, 0.5, 1])
+@pytest.mark.parametrize("shape", [(4, 5), (3, 4, 3)])
+def test_a_centred_score_is_the_largest_change_from_the_baseline(shape, baseline):
+    images = np.random.default_rng(0).integers(256, size=(6, *shape), dtype=np.uint8)
+    net = scrambled(KAN([2 * images[0].size, 7, 2]))
+    before = [parameter.clone() for parameter in net.parameters()]
+    plain = encode_pixels(np.zeros_like(images)) + baseline
+    edges, at_baseline = (net.layers[0].edge_activations(torch.from_numpy(x)) for x in (encode_pixels(images), plain))
+    expected = (edges - at_baseline).abs().amax(1).reshape(6, *shape[:2], -1).amax(-1).detach()
+    np.testing.assert_allclose(contribution_scores(net, images, baseline), expected, atol=1e-5)
+    assert all(map(torch.equal, before, net.parameters(), strict=True))
+
+
+def test_centred_scores_refuse_a_grid_that_misses_some_inputs():
+    with pytest.raises(ValueError, match=r"cover \[-1, 1\]"):
+        contribution_scores(KAN([8, 2], grid_range=(0, 1)), np.zeros((1, 2, 2), np.uint8), baseline=0)

@@ -61,9 +61,10 @@ def in_chunks(function: Callable[[Tensor], Tensor], x: Tensor, row_size: int, jo
     return join([checkpoint(function, rows, use_reentrant=False, preserve_rng_state=False) for rows in chunks])
 
 
-def kernels_apply(*tensors: Tensor) -> bool:
+def kernels_apply(*tensors: Any) -> bool:
     for tensor in tensors:
-        if tensor.dtype is not torch.float32 or not tensor.is_cpu or tensor._python_dispatch:  # as a DTensor has
+        # A subclass with a dispatch of its own, such as DTensor, has no memory for a kernel to read.
+        if tensor.dtype is not torch.float32 or not tensor.is_cpu or tensor._python_dispatch:
             return False
     # A dispatch mode, such as a FLOP counter, must see each operation. torch has no public test for one.
     return not (splines.transformed() or torch._C._len_torch_dispatch_stack())

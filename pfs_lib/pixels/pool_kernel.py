@@ -35,7 +35,7 @@ def flat_masks(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 @_inlined
-def find_key_places(flat: np.ndarray, words: np.ndarray, places: np.ndarray) -> int:
+def find_key_places(flat: np.ndarray, words: np.ndarray, places: np.ndarray) -> np.int64:
     """Like `np.flatnonzero`, but returns their number. It skips eight pixels at once where none is a key pixel."""
     count = uint64(0)
     for word in range(len(words) + 1):
