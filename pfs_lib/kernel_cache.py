@@ -45,11 +45,15 @@ class _OptionalCache(FunctionCache):
         return None
 
 
-def _cache_for(kernel: Callable[..., Any]) -> Any:
-    """numba watches only the kernel's own file, so what that file imports goes into the kernel's name."""
-    homes = {str(getattr(value, "__module__", "")) for value in kernel.__globals__.values()}
+def _digest(function: Callable[..., Any]) -> str:
+    """numba watches only a kernel's own file, so this goes into its name. Take it on import: files can change later."""
+    homes = {function.__module__, *(str(getattr(value, "__module__", "")) for value in function.__globals__.values())}
     sources = "".join(inspect.getsource(sys.modules[home]) for home in sorted(homes) if home.startswith("pfs_lib."))
-    kernel.__qualname__ += f"_{hashlib.sha256(sources.encode()).hexdigest()[:8]}"
+    return hashlib.sha256(sources.encode()).hexdigest()[:8]
+
+
+def _cache_for(kernel: Callable[..., Any], suffix: str) -> Any:
+    kernel.__qualname__ += f"_{suffix}"
     with suppress(RuntimeError):  # no folder can be written to
         return _OptionalCache(kernel)
     return _NoCache()
@@ -59,7 +63,7 @@ def cached_kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`njit(cache=True)`."""
 
     def compile_once(kernel: Callable[..., Any]) -> Any:
-        disk = _cache_for(kernel)
+        disk = _cache_for(kernel, _digest(kernel))
         compiled = njit(nogil=True, no_cfunc_wrapper=True, **options)(kernel)
         compiled._cache = disk
         return compiled
@@ -67,12 +71,19 @@ def cached_kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return compile_once
 
 
-def cached_callback(kernel: Callable[[int, int, Any], None]) -> CFunc:
-    """`cfunc(cache=True)` for a `kernel(part, parts, job's address)` that allocates nothing."""
-    # Two variants of a closure must not share a name: cached code finds its parts by name.
-    kernel.__qualname__ += "".join(re.findall(r"\w", repr(inspect.getclosurevars(kernel).nonlocals)))
-    disk, signature = _cache_for(kernel), ((types.int64, types.int64, types.voidptr), types.void)
-    callback = CFunc(kernel, signature, {}, {"_nrt": False, "error_model": "numpy"})
-    callback._cache = disk
-    callback.compile()
-    return callback
+def cached_callbacks(factory: Callable[..., Callable[[int, int, Any], None]]) -> Callable[..., CFunc]:
+    """`cfunc(cache=True)` for each `kernel(part, parts, job's address)` that `factory` makes. None may allocate."""
+    digest = _digest(factory)
+
+    @cache
+    def compile_once(*variant: Any) -> CFunc:
+        kernel = factory(*variant)
+        # Two variants must not share a name: cached code finds its parts by name.
+        disk = _cache_for(kernel, "_".join([*re.findall(r"\w+", repr(variant)), digest]))
+        signature = (types.int64, types.int64, types.voidptr), types.void
+        callback = CFunc(kernel, signature, {}, {"_nrt": False, "error_model": "numpy"})
+        callback._cache = disk
+        callback.compile()
+        return callback
+
+    return compile_once

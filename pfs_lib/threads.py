@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import cache
 from typing import Any
 
@@ -25,9 +25,21 @@ _pool_lock = threading.Lock()  # numba's `workqueue` layer aborts when two Pytho
 
 def in_threads[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`map`, with a new thread for each item but the first. That suits work of milliseconds."""
-    with ThreadPoolExecutor(len(items) or 1) as threads:
-        others = threads.map(function, items[1:])
-        return [*map(function, items[:1]), *others]
+    futures: list[Future[Result]] = [Future() for _ in items]
+
+    def work(item: Item, future: Future[Result]) -> None:
+        try:
+            future.set_result(function(item))
+        except Exception as error:
+            future.set_exception(error)
+
+    # An executor would refuse work once the main thread has ended.
+    threads = [threading.Thread(target=work, args=pair) for pair in zip(items, futures, strict=True)]
+    for thread in threads[1:]:
+        thread.start()
+    for thread in threads[:1]:
+        thread.run()
+    return [future.result() for future in futures]
 
 
 @cache
@@ -68,7 +80,7 @@ def _call_each_part(address: int, parts: int, job: int) -> None:
 
 
 def run_callback(callback: Any, parts: int, job: bytes) -> None:
-    """Run the parts of a `cached_callback` on the threads that torch keeps awake, which suits work of microseconds.
+    """Run one of the `cached_callbacks` on the threads that torch keeps awake, which suits work of microseconds.
 
     Calling it by its address lets one parallel loop serve them all: each of those takes seconds to compile.
     """

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import partial
 from inspect import signature
 from unittest.mock import patch
 
@@ -14,7 +15,7 @@ from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
-from pfs_lib import KANConv1d, KANConv2d, KANConv3d
+from pfs_lib import KANConv1d, KANConv2d, KANConv3d, KANLinear
 from pfs_lib.kan import dispatch, splines
 from pfs_lib.kan.kernels import convolution
 from pfs_lib.models.blocks import SharedKANConv2d
@@ -133,6 +134,27 @@ def test_a_value_that_is_not_finite_spoils_only_the_outputs_that_see_it(value):
     x[1, 0, 8, 8] = value
     assert (~conv(x).isfinite()).nonzero().tolist() == [[1, channel, 6, 6] for channel in range(3)]
     assert conv(torch.randn(2, 2, 7, 7)).isfinite().all()
+
+
+def test_one_number_stands_for_every_axis():
+    conv, x = scrambled(KANConv2d(1, 2, 3, dilation=(2,))), torch.randn(2, 1, 19, 19)
+    expected = copy.deepcopy(conv).double()(x.double()).float()
+    assert_close(conv(x), expected)
+    conv.stride, conv.dilation = 2, [2, 2]
+    assert_close(conv(x), expected[..., ::2, ::2])
+
+
+@pytest.mark.parametrize(
+    "build", [partial(KANConv2d, 1, 2, 3), partial(KANConv2d, 1, 2, 3, 2), partial(KANLinear, 9, 2)]
+)
+def test_a_gradient_with_no_memory_behind_it(build):
+    """The second derivative of `abs` is one."""
+    fast, x, results = scrambled(build()), torch.randn(2, 1, 9, 9), []
+    for layer in (fast, copy.deepcopy(fast).double()):
+        inputs = x.to(layer.grid.dtype, copy=True).requires_grad_()
+        (slope,) = torch.autograd.grad(layer(inputs).abs().sum(), inputs, create_graph=True)
+        results.append(torch.autograd.grad(slope.square().sum(), layer.coefficients))
+    assert_close(*results, check_dtype=False, atol=1e-2, rtol=1e-3)
 
 
 def test_gradcheck():

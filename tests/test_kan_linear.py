@@ -223,3 +223,11 @@ def test_a_first_call_in_inference_mode_does_not_spoil_training():
         layer(x)
     layer(x.requires_grad_()).sum().backward()
     assert x.grad.all()
+
+
+@pytest.mark.parametrize("n_out", [12, 20, 52])
+def test_a_nan_input_spoils_only_its_own_weights_gradients(n_out):
+    layer, x = KANLinear(40, n_out), torch.rand(3, 40)
+    x[0, 0] = torch.nan
+    layer(x).sum().backward()
+    assert layer.base_weight.grad.isnan().any(1).tolist() == [True] + [False] * 39

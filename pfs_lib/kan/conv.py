@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -71,14 +72,19 @@ class KANConv(SplineLayer):
     def forward(self, x: Tensor) -> Tensor:
         table = splines.fold(self.coefficients, self.spline_weight, self.base_weight)  # (inputs, basis, out)
         padded, *_ = tensors = self._padded(x), self.grid, self.scaling, table
-        form = self.kernel_size, self.dilation, self.groups
-        if max(self.stride) == 1 and dispatch.kernels_apply(*tensors) and convolution.is_faster(form, padded, table):
+        form = dispatch.kernels_apply(*tensors) and self._unstrided_form()
+        if form and convolution.is_faster(form, padded, table):
             y = dispatch.Convolve.apply(self._through_torch, self.polynomials, form, *tensors)
             if self.bias is not None:
                 y = y + self.bias.view(-1, *[1] * len(self.axes))
         else:
             y = self._through_torch(*tensors, self.bias)
         return y if x.ndim == y.ndim else y[0]
+
+    def _unstrided_form(self) -> convolution.Form | None:
+        """As in torch, one number may stand for all axes."""
+        stride, dilation = (np.resize(sizes, len(self.axes)).tolist() for sizes in (self.stride, self.dilation))
+        return (tuple(self.kernel_size), tuple(dilation), self.groups) if max(stride) == 1 else None
 
     def _through_torch(
         self, padded: Tensor, grid: Tensor, scaling: Tensor, table: Tensor, bias: Tensor | None = None

@@ -13,7 +13,7 @@ from pfs_lib.kan.kernels import calls, convolution
 from pfs_lib.kan.kernels.edges import NORMS, OUTPUTS, STRONGEST
 from pfs_lib.kan.splines import Polynomials
 
-__all__ = ["NORMS", "OUTPUTS", "STRONGEST", "expand", "reduce_edges"]
+__all__ = ["NORMS", "OUTPUTS", "STRONGEST", "Convolve", "expand", "in_chunks", "kernels_apply", "reduce_edges"]
 
 PLAIN_CHUNK = 2**25  # values of the largest temporary that a plain formula makes at once
 
@@ -61,13 +61,16 @@ def in_chunks(function: Callable[[Tensor], Tensor], x: Tensor, row_size: int, jo
     return join([checkpoint(function, rows, use_reentrant=False, preserve_rng_state=False) for rows in chunks])
 
 
-def kernels_apply(*tensors: Any) -> bool:
-    for tensor in tensors:
-        # A subclass with a dispatch of its own, such as DTensor, has no memory for a kernel to read.
-        if tensor.dtype is not torch.float32 or not tensor.is_cpu or tensor._python_dispatch:
+def kernels_apply(x: Tensor, *others: Tensor) -> bool:
+    """They read a tensor's memory directly. torch has no public tests for some of what rules that out."""
+    if splines.transformed() or torch._C._len_torch_dispatch_stack():  # a FLOP counter, say, must see each operation
+        return False
+    tensor: Any
+    for tensor in (x, *others):
+        if tensor.dtype is not torch.float32 or not tensor.is_cpu or tensor._python_dispatch:  # as a DTensor has
             return False
-    # A dispatch mode, such as a FLOP counter, must see each operation. torch has no public test for one.
-    return not (splines.transformed() or torch._C._len_torch_dispatch_stack())
+    # The gradient of `sgn` has no memory at all, and a view can stand for its memory's negative.
+    return not (x._is_zerotensor() or x.is_neg())
 
 
 def _needs_plain_backward(upstream: Tensor) -> bool:

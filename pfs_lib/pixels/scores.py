@@ -43,8 +43,8 @@ def contribution_scores(net: KAN, images: np.ndarray, baseline: float | None = N
 @torch.no_grad()
 def _centred(layer: KANLinear, inputs: np.ndarray) -> KANLinear:
     """A layer of the edges φ(x) − φ(inputs). On the grid the bases sum to 1, so they can carry the constant."""
-    if layer.grid[0].max() > -1 or layer.grid[1].min() < 1:
-        raise ValueError("Centred scores need a first layer whose grids cover [-1, 1], as the default ones do.")
+    if layer.grid[0].max() > -1 or layer.grid[1].min() < 1 or not layer.spline_order:
+        raise ValueError("Centred scores need a first layer with grids that cover [-1, 1] and spline_order ≥ 1.")
     constants = layer.edge_activations(torch.from_numpy(inputs[0]).to(layer.grid)).T  # (inputs, outputs)
     coefficients = layer.coefficients * layer.spline_weight.unsqueeze(1) - constants.unsqueeze(1)
     weights = {
@@ -65,6 +65,7 @@ class ScoreThreshold:
 
     def __post_init__(self) -> None:
         check_number("threshold", self.threshold)
+        check_number("baseline", self.baseline or 0, high=1)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         return contribution_scores(self.net, images, self.baseline) > self.threshold
@@ -80,6 +81,7 @@ class TopScores:
 
     def __post_init__(self) -> None:
         check_number("share", self.share, high=1)
+        check_number("baseline", self.baseline or 0, high=1)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         scores = contribution_scores(self.net, images, self.baseline)

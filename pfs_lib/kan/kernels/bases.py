@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from numba.extending import register_jitable
+
 from pfs_lib.kan.kernels import lanes
 from pfs_lib.kan.kernels.job import Address, Job, Taps, inlined, read_job, share
 from pfs_lib.kan.kernels.lanes import (
@@ -20,6 +22,7 @@ from pfs_lib.kan.kernels.lanes import (
     store,
     store_indices,
 )
+from pfs_lib.kernel_cache import cached_callbacks
 
 BLOCK = lanes.WIDTH  # inputs at a time
 TILE = 512  # rows at a time
@@ -47,6 +50,7 @@ class Placement(NamedTuple):
     gain: Any  # 1 / radius
 
 
+@register_jitable(forceinline=True)
 def planes_size(n_taps: int) -> int:
     return (n_taps + 2) * PLANE
 
@@ -139,6 +143,7 @@ def _expand_piece(job: Job, piece: Piece, values: Address, slopes: Address, taps
                         put(job.out, row + cell + tap, item(values, (2 + tap) * PLANE + at))
 
 
+@cached_callbacks
 def expand(taps: Taps) -> Callable[[int, int, Any], None]:
     """Fills `out` (rows, inputs, G + k + 1); or, given `grad_x`, fills that from the gradient in `out`."""
     planes = 4 * planes_size(len(taps))  # bytes

@@ -13,7 +13,6 @@ from pfs_lib.kan.kernels import bases, edges
 from pfs_lib.kan.kernels.edges import NORMS, OUTPUTS, STRONGEST
 from pfs_lib.kan.kernels.job import Job
 from pfs_lib.kan.splines import Polynomials
-from pfs_lib.kernel_cache import cached_callback
 from pfs_lib.threads import count_parts, run_callback
 
 _pack = struct.Struct(f"{len(Job._fields)}q").pack
@@ -25,12 +24,7 @@ _address = Tensor.data_ptr
 def compiled(factory: Any, polynomials: Polynomials, *variant: int) -> tuple[Any, Tensor]:
     """With the polynomials that it is to be given."""
     powers = torch.from_numpy(np.array(polynomials, np.float32))
-    return _callback(factory, len(polynomials), *variant), powers
-
-
-@cache
-def _callback(factory: Any, n_taps: int, *variant: int) -> Any:
-    return cached_callback(factory(*variant, (0,) * n_taps))
+    return factory(*variant, (0,) * len(polynomials)), powers
 
 
 class _Scratch(threading.local):
@@ -93,7 +87,7 @@ def edge_gradients(
     parts = count_parts(2 * (n_rows + 4) * n_in * (1 + n_out / 16))
     # With few inputs and many rows, threads share out the rows, each with a copy of the weights' gradients.
     copied = parts > 1 and n_in < bases.BLOCK * parts and n_rows >= bases.TILE * parts
-    allocate = x.new_empty if n_rows else x.new_zeros
+    allocate = x.new_empty if n_rows else x.new_zeros  # with no rows, the kernel writes nothing
     grad_x = allocate(x.shape) if needs_grad_x else None
     grads = [allocate((parts, *weight.shape) if copied else weight.shape) for weight in weights]
     (kernel, powers), size = compiled(edges.backward, polynomials, mode), edges.work_size(n_bases, len(polynomials))
@@ -107,8 +101,8 @@ def expand(polynomials: Polynomials, expanded: Tensor, grad_x: Tensor | None, *t
     """Fill `expanded` from x, the grid and the scaling; or fill `grad_x` from the gradient in `expanded`."""
     expanded, x, grid, scaling = held = [*map(Tensor.contiguous, (expanded, *tensors))]
     n_in, parts = x.shape[-1], count_parts(5 * x.numel())
-    if not grid.shape == scaling.shape == (2, n_in):
-        raise misfit(x, grid, scaling)
+    if not (grid.shape == scaling.shape == (2, n_in) and expanded.shape[:-1] == x.shape):
+        raise misfit(*held)
     (kernel, powers), size = compiled(bases.expand, polynomials), 2 * bases.planes_size(len(polynomials))
     sizes, target = (x.numel() // n_in, n_in, expanded.shape[-1] - 1, 0), 0 if grad_x is None else _address(grad_x)
     job = _pack(

@@ -93,17 +93,32 @@ def convolve(
     kernel, powers = compiled(planes.convolve, polynomials, upstream is not None)
     size = planes.work_size(len(polynomials), shapes.pitch, shapes.n_planes)
     job = planes.Convolution(
-        *(workspace(parts * size), size, powers.data_ptr(), groups, n_in, groups * n_out, height - 1, shapes.n_entries),
-        *(
-            n_images * image,
-            shapes.tile,
-            shapes.reach,
-            shapes.pitch,
-            shapes.terms.data_ptr(),
-            shapes.back_terms.data_ptr(),
-        ),
-        *(image, sides[-1], shapes.places[-1], shapes.starts.data_ptr(), math.prod(shapes.places)),
-        *(0 if tensor is None else tensor.data_ptr() for tensor in (out, *held, grad_x, grad_table)),
+        work=workspace(parts * size),
+        work_size=size,
+        polynomials=powers.data_ptr(),
+        groups=groups,
+        n_in=n_in,
+        n_out=groups * n_out,
+        n_bases=height - 1,
+        n_entries=shapes.n_entries,
+        n_pixels=n_images * image,
+        tile=shapes.tile,
+        reach=shapes.reach,
+        pitch=shapes.pitch,
+        terms=shapes.terms.data_ptr(),
+        back_terms=shapes.back_terms.data_ptr(),
+        image=image,
+        row=sides[-1],
+        kept=shapes.places[-1],
+        starts=shapes.starts.data_ptr(),
+        out_size=math.prod(shapes.places),
+        out=out.data_ptr(),
+        x=x.data_ptr(),
+        grid=grid.data_ptr(),
+        scaling=scaling.data_ptr(),
+        table=table.data_ptr(),
+        grad_x=0 if grad_x is None else grad_x.data_ptr(),
+        grad_table=0 if grad_table is None else grad_table.data_ptr(),
     )
     run_callback(kernel, parts, struct.pack(f"{len(job)}q", *job))
     return out if grad_table is None else (grad_x, grad_table.sum(0))

@@ -27,6 +27,7 @@ from pfs_lib.kan.kernels.lanes import (
     total,
     zeros_of,
 )
+from pfs_lib.kernel_cache import cached_callbacks
 
 OUTPUTS, NORMS, STRONGEST = range(3)  # Σ φ over inputs; Σ |φ| over rows; max |φ| over outputs
 STRIP = 32  # columns in a table; more would push it out of the first-level cache
@@ -57,7 +58,7 @@ def work_size(n_bases: int, n_taps: int) -> int:
 
 @inlined
 def _workspace(job: Job, part: int, out: Address, out_size: int, taps: Taps) -> Workspace:
-    each_input, planes = STRIP * (job.n_bases + 2 * len(taps) + 1), (len(taps) + 2) * PLANE
+    each_input, planes = STRIP * (job.n_bases + 2 * len(taps) + 1), planes_size(len(taps))
     values = job.work + 4 * part * job.work_size
     table = values + 8 * planes
     slopes = values + 4 * planes if job.grad_x else 0
@@ -140,6 +141,7 @@ def _add_sizes(mode: int, job: Job, piece: Piece, strip: Strip, work: Workspace,
             store_first(work.out, at, strip.n_columns, load_first(work.out, at, strip.n_columns, zero) + running)
 
 
+@cached_callbacks
 def forward(mode: int, taps: Taps) -> Callable[[int, int, Any], None]:
     """Fills `out` with outputs, a copy for each thread if they share out the inputs; or adds sizes to zeros there."""
 
@@ -156,7 +158,7 @@ def forward(mode: int, taps: Taps) -> Callable[[int, int, Any], None]:
             for first in range(low, high, BLOCK):
                 piece = Piece(top, least(TILE, stop - top), first, least(BLOCK, high - first))
                 locate(job, piece, work.values, 0, taps)
-                if mode == OUTPUTS and unfolded:
+                if mode == OUTPUTS and unfolded:  # the first test keeps this out of the other modes' code
                     _add_outputs_unfolded(job, piece, work, taps)
                     continue
                 for column in range(0, job.n_out, STRIP):
@@ -229,8 +231,9 @@ def _backward_strip(mode: int, job: Job, piece: Piece, strip: Strip, work: Works
             _scatter(grad, work, at, lane, taps)
 
 
+@cached_callbacks
 def backward(mode: int, taps: Taps) -> Callable[[int, int, Any], None]:
-    """Fills the gradients. Every thread must get at least one row."""
+    """Fills the gradients, unless a thread gets no rows."""
 
     def kernel(part: int, parts: int, address: Any) -> None:
         job = read_job(address)
@@ -253,5 +256,7 @@ def backward(mode: int, taps: Taps) -> Callable[[int, int, Any], None]:
                     else:
                         _backward_strip(mode, job, piece, strip, work, taps, zeros())
                     _unfold(job, piece, strip, copy, top == start, work, taps)
+                    if strip.n_columns <= STRIP - BLOCK and (strip.n_columns > STRIP // 2 or mode == NORMS):
+                        clear(work.sums, 0, piece.n_inputs * work.each_input)  # a spare vector may hold 0 · NaN
 
     return kernel

@@ -24,6 +24,7 @@ from pfs_lib.kan.kernels.lanes import (
     store_first,
     total,
 )
+from pfs_lib.kernel_cache import cached_callbacks
 
 SPAN = 3 * BLOCK  # pixels at a time: with four outputs, their sums fill twelve of AVX2's sixteen registers
 
@@ -89,7 +90,7 @@ def work_size(n_taps: int, pitch: int, n_planes: int) -> int:
 
 @inlined
 def _open(job: Convolution, part: int, taps: Taps) -> tuple[Planes, Layout, Layout]:
-    values, located = job.work + 4 * part * job.work_size, 4 * (len(taps) + 2) * PLANE
+    values, located = job.work + 4 * part * job.work_size, 4 * planes_size(len(taps))
     bases = values + 2 * located + 4 * job.pitch
     outputs = bases + 4 * job.pitch * (job.n_in // job.groups) * (job.n_bases + 1)
     n_rows = job.image // job.row
@@ -264,6 +265,7 @@ def _add_weight_gradients(job: Convolution, planes: Planes, n_terms: int, count:
                 put(into, w, item(into, w) + total(few[i]))
 
 
+@cached_callbacks
 def convolve(backward: bool, taps: Taps) -> Callable[[int, int, Any], None]:
     """Fills `out`; or, from the gradient there, the other gradients."""
 
