@@ -28,9 +28,11 @@ from pfs_lib.training.evaluation import predict_logits
 from pfs_lib.training.recipe import Recipe
 from study.photographs import marked_sample
 from study.presets import CIFAR10
+from study.readings import EdgeMapList, KeyPixelsInPlace
 from study.rivals import PoolMLP, PoolSVM, Rival, ScratchCNN
 from study.runner import Runner
-from study.runs import KINDS, ClassifierRun, Run
+from study.runs import KINDS, ClassifierRun, Run, SolvedRun
+from study.solving import Solver
 from study.workers import Workers
 
 STORED = Path(__file__).with_name("fixtures") / "golden_runs.json"
@@ -66,6 +68,8 @@ def golden_runs(runner):
         PixelList(selector=TopScores(trained, 0.15)),
         PixelList(scaling="global"),
         Downsample(122),
+        EdgeMapList(),
+        KeyPixelsInPlace(122),
     ]
     photographs, quick = marked_sample(n_images=24), PFSKANClassifier(epochs=2, calibrate=False, hidden=(8,))
     sparse = Lattice(36), RandomPixels(like=StrongestEdges()), AllPixels()
@@ -103,6 +107,9 @@ def golden_runs(runner):
         Run(colour, "Pool + ordinary layers", pool, modern, options=head | {"parameters": 3000}),
         Run(grey, "PFSKAN (M)", PixelList(), plain, library="pykan"),
         Run(grey, "1-Layer KAN", RawPixels(), plain, library="pykan"),
+        SolvedRun(grey, "1-Layer KAN", RawPixels(), Solver(1.0, tolerance=1e-9)),
+        SolvedRun(grey, "PFSKAN (S)", PixelList(), Solver(1.0, tolerance=1e-9)),
+        Run(grey, "KKAN (Small)", RawPixels(), plain, library="authors"),
         *(ClassifierRun(photographs, "golden", classifier) for classifier in classifiers),
     ]
 
@@ -121,7 +128,7 @@ def numbers(runner, run):
     losses = [epoch["train_loss"] for epoch in runner.run([run]).curve[0]]
     if run.library == "pykan":  # whose weights are not kept
         return losses
-    split = run.data.validation() if run.recipe.patience else run.data
+    split = run.data.validation() if getattr(run.recipe, "patience", None) else run.data
     features = clone(runner.resolve(run.features)).fit(split.train_images)
     return losses + predict_logits(runner.model(run), features.transform(run.data.test_images[:1]))[0].tolist()
 

@@ -39,7 +39,7 @@ def test_the_readme_states_the_tables(name):
 def test_a_changed_table_changes_what_the_readme_must_say():
     def lowered(name):
         rows = MEASURED.table(name)
-        return rows.assign(accuracy=rows.accuracy - 5) if name == "pool_targets" else rows
+        return rows.assign(accuracy=rows.accuracy - 5) if name == "benchmarks" else rows
 
     assert block("README.md", "pfskan_headline") != README_BLOCKS["pfskan_headline"](Evidence(lowered, measured=True))
 
@@ -88,12 +88,14 @@ def test_every_model_has_three_seeds_on_the_whole_dataset():
     cases = [*zip(theirs.dataset, theirs.model, strict=True), *product(sizes, POOLED)]
     expected = [(dataset, model, seed, sizes[dataset]) for dataset, model in cases for seed in range(3)]
     assert sorted(rows[["dataset", "model", "seed", "train_images"]].itertuples(False, None)) == sorted(expected)
-    assert rows.notna().all(axis=None)
+    assert rows.drop(columns="train_accuracy").notna().all(axis=None)
+    assert rows.train_accuracy[rows.model.str.startswith("PFSKAN (")].notna().all()
 
 
-def test_the_readmes_headline_and_the_findings_rest_on_the_same_accuracies():
-    headline = MEASURED.table("pool_targets")[["dataset", "model", "seed", "parameters", "accuracy"]]
-    pd.testing.assert_frame_equal(headline.merge(MEASURED.table("benchmarks")[headline.columns]), headline)
+def test_a_run_has_one_time_in_every_table():
+    tables = [pd.read_csv(path, dtype={"run": str}) for path in TABLES.glob("*.csv")]
+    times = pd.concat(table[["run", "train_s"]] for table in tables if {"run", "train_s"} <= set(table))
+    assert times.groupby("run").train_s.nunique().max() == 1
 
 
 def test_times_that_are_compared_share_a_device_and_a_thread_count():
@@ -125,7 +127,7 @@ def test_nothing_published_comes_from_the_sample_profile():
 
 @pytest.mark.parametrize(
     ("dataset", "model"),
-    [("mnist", "PFSKAN (M)"), ("cifar100_10", "PFSKAN-Pool (half)")],
+    [("mnist", "PFSKAN (S)"), ("cifar100_10", "PFSKAN-Pool (half)")],
 )
 def test_a_published_run_trains_again_to_within_seed_noise(dataset, model, tmp_path, monkeypatch, capsys):
     if not (data_dir() / f"{dataset}.npz").exists():

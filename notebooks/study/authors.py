@@ -29,7 +29,7 @@ def initialise(layer: SplineLayer, noise: float) -> None:
     """Both weights are random, and each spline passes through a small random value at every knot of its range."""
     (n_in, _, n_out), size = layer.coefficients.shape, layer.grid_size
     layer.spline_weight.uniform_(-(n_in**-0.5), n_in**-0.5)
-    knots = torch.linspace(*layer.grid[:, 0].tolist(), size + 1).unsqueeze(1)
+    knots = torch.linspace(layer.grid[0, 0], layer.grid[1, 0], size + 1).unsqueeze(1)
     bases = splines.bases(knots, layer.grid[:, :1], size, layer.polynomials)[:, 0]  # (knots, bases)
     values = (torch.rand(n_in, size + 1, n_out) - 0.5) * noise / size
     layer.coefficients.copy_(torch.linalg.pinv(bases) @ values)

@@ -7,7 +7,7 @@ import pandas as pd
 from pfs_lib.files import replacing
 
 SOURCES = {"PFSKANs": "pfskan_benchmarks", "Convolutional KANs": "convkan_benchmarks", "ours": "pool_targets"}
-SCORES = "parameters", "accuracy", "precision", "recall", "f1"
+SCORES = "parameters", "accuracy", "precision", "recall", "f1", "train_accuracy"
 COSTS = "epochs", "extract_s", "train_s", "eval_s", "cpu_s", "train_images", "n_features", "device", "threads"
 COLUMNS = ["source", "dataset", "model", "seed", *SCORES, *COSTS, "images", "regularization", "run", "profile"]
 
@@ -21,4 +21,4 @@ def gather_benchmarks(tables: Path) -> None:
     ]
     if parts:
         with replacing(tables / "benchmarks.csv") as path:
-            pd.concat(parts)[COLUMNS].to_csv(path, index=False)
+            pd.concat(parts).reindex(columns=COLUMNS).to_csv(path, index=False)

@@ -1,7 +1,12 @@
-"""What the papers claim, as checks on numbers. The tolerances are ours, and were set before the full study ran."""
+"""What the papers claim, as checks on numbers. docs/readings.md lists those that changed after the study ran."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise, product
+from typing import Any
+
+import pandas as pd
 
 from study.evidence import Estimate, Evidence, published_evidence
 from study.verdicts import Check, Claim
@@ -12,11 +17,18 @@ SIZES = dict.fromkeys(GREY, "SM") | dict.fromkeys(COLOUR, "SML")
 CONVOLUTIONAL = "ConvKAN", "ConvMLP"
 KKAN, CNN = "KKAN (Small)", "CNN (Medium)"
 KAN_CONVOLUTIONS = KKAN, "KAN Conv & 1 Layer MLP", "KAN Conv & 2 Layer MLP", "KAN Conv BN & 2 Layer MLP"
+LAYERS = {"ours": "our layers", "pykan": "pykan's layers"}
+LEAST_LEAD = 1  # points; chance leads over 10,000 images are about a tenth of that
+UNTESTABLE, INCONSISTENT, LAYER_BOUND = (
+    "untestable as printed",
+    "inconsistent within the paper",
+    "depends on the layers",
+)
 CLAIMS: list[Claim] = []
 
 
-def claim(where: str, notebook: str, statement: str) -> Callable[[Callable[[Evidence], Checks]], None]:
-    return lambda checks: CLAIMS.append(Claim(checks.__name__.upper(), where, notebook, statement, checks))
+def claim(where: str, notebook: str, statement: str, **standing: Any) -> Callable[[Callable[[Evidence], Checks]], None]:
+    return lambda checks: CLAIMS.append(Claim(checks.__name__.upper(), where, notebook, statement, checks, **standing))
 
 
 def largest_pfskan(dataset: str) -> str:
@@ -34,7 +46,18 @@ def _lead(e: Evidence, dataset: str, model: str, rival: str) -> tuple[str, str, 
 
 def _ratio(e: Evidence, dataset: str, model: str, rival: str, column: str) -> tuple[str, str, Estimate]:
     ratio = e.benchmark(dataset, model, column) / e.benchmark(dataset, rival, column)
-    return dataset, f"{model} ÷ {rival}, {column.replace('train_s', 'training time')}", ratio
+    return dataset, f"{model} ÷ {rival}, {column}", ratio
+
+
+def step_ratio(e: Evidence, dataset: str, model: str, rival: str, layers: str) -> Estimate:
+    """The models that a claim compares train for equally many steps."""
+    ours, theirs = (e.mean("model_steps", "step_ms", dataset=dataset, model=m, layers=layers) for m in (model, rival))
+    return ours / theirs
+
+
+def _step_ratios(e: Evidence, dataset: str, model: str, rival: str) -> Iterator[tuple[str, str, Estimate]]:
+    for layers, wording in LAYERS.items():
+        yield dataset, f"{model} ÷ {rival}, time with {wording}", step_ratio(e, dataset, model, rival, layers)
 
 
 def _equal_sizes(families: tuple[str, ...]) -> Iterator[tuple[str, str, str]]:
@@ -43,8 +66,14 @@ def _equal_sizes(families: tuple[str, ...]) -> Iterator[tuple[str, str, str]]:
             yield dataset, f"PFSKAN ({size})", f"{family} ({size})"
 
 
-def _overlap(e: Evidence, dataset: str, method: str, ratio: str) -> Estimate:
-    return e.mean("pfskans_table1_2_overlap", ratio.lower(), dataset=dataset, method=method, rule=e.rule, edges="own")
+def overlap(e: Evidence, dataset: str, method: str, ratio: str) -> Estimate:
+    """At the paper's share of pixels, under the reading of the scores that favours the paper most."""
+    return e.mean("overlap_by_selector", ratio.lower(), dataset=dataset, method=method, rule="paper's share", best=True)
+
+
+def _beats_its_control(e: Evidence, dataset: str, method: str) -> Check:
+    quantity = f"{method}'s lead over another image's edges, points"
+    return Check(dataset, quantity, overlap(e, dataset, method, "lead"), ">", LEAST_LEAD)
 
 
 def _gain(e: Evidence, table: str, setting: str, chosen: float, others: tuple[float, ...], **where: str) -> Estimate:
@@ -61,32 +90,37 @@ def p01(e: Evidence) -> Checks:
         )
 
 
-@claim("§2.2", "02", "About 14% of pixels score above 0.01")
+@claim("§2.2", "03", "About 14% of pixels score above 0.01", set_aside=UNTESTABLE)
 def p02(e: Evidence) -> Checks:
     for dataset, printed in zip(TUNED, (14.73, 13.82), strict=True):
-        share = e.mean("key_pixel_share", "key_share", dataset=dataset, network="selector")
+        share = e.mean(
+            "overlap_by_selector", "key_share", dataset=dataset, method="Sobel", rule="score > 0.01", best=True
+        )
         yield Check(dataset, "top-scored pixels, %", share, "±", printed, 3)
 
 
 @claim("Table 1", "03", "On MNIST, Sobel finds nearly all top-scored pixels")
 def p03(e: Evidence) -> Checks:
-    yield Check("mnist", "Sobel's OvR", _overlap(e, "mnist", "Sobel", "OvR"), "≥", 0.95)
-    yield Check("mnist", "Sobel's RdR", _overlap(e, "mnist", "Sobel", "RdR"), "≤", 0.9)
+    yield Check("mnist", "Sobel's OvR", overlap(e, "mnist", "Sobel", "OvR"), "≥", 0.95)
+    yield Check("mnist", "Sobel's RdR", overlap(e, "mnist", "Sobel", "RdR"), "≤", 0.9)
 
 
-@claim("Table 1", "03", "Canny has less overlap and less redundancy than Sobel")
+@claim("Table 1", "03", "On MNIST, Canny follows them too, with less overlap and less redundancy than Sobel")
 def p04(e: Evidence) -> Checks:
     for ratio in ("OvR", "RdR"):
-        gap = _overlap(e, "mnist", "Canny", ratio) - _overlap(e, "mnist", "Sobel", ratio)
+        gap = overlap(e, "mnist", "Canny", ratio) - overlap(e, "mnist", "Sobel", ratio)
         yield Check("mnist", f"Canny − Sobel, {ratio}", gap, "<", 0)
+    for method in ("Sobel", "Canny"):
+        yield _beats_its_control(e, "mnist", method)
 
 
 @claim("Table 2", "03", "On CIFAR-10, EdgeFuseTrim finds 70% of top-scored pixels and is the best detector")
 def p05(e: Evidence) -> Checks:
-    yield Check("cifar10", "EdgeFuseTrim's OvR", _overlap(e, "cifar10", "EdgeFuseTrim", "OvR"), "≥", 0.7)
-    for (ratio, relation), rival in product((("OvR", ">"), ("RdR", "<")), ("Sobel", "Canny")):
-        gap = _overlap(e, "cifar10", "EdgeFuseTrim", ratio) - _overlap(e, "cifar10", rival, ratio)
-        yield Check("cifar10", f"EdgeFuseTrim − {rival}, {ratio}", gap, relation, 0)
+    yield Check("cifar10", "EdgeFuseTrim's OvR", overlap(e, "cifar10", "EdgeFuseTrim", "OvR"), "≥", 0.7)
+    yield _beats_its_control(e, "cifar10", "EdgeFuseTrim")
+    for rival in ("Sobel", "Canny"):
+        gap = overlap(e, "cifar10", "EdgeFuseTrim", "lead") - overlap(e, "cifar10", rival, "lead")
+        yield Check("cifar10", f"EdgeFuseTrim's lead − {rival}'s, points", gap, ">", 0)
 
 
 @claim("§2.3", "05", "Rescaling beats removing random or peripheral pixels")
@@ -96,7 +130,7 @@ def p06(e: Evidence) -> Checks:
         yield Check(dataset, f"rescale − {rival}, points", ours - theirs, ">", 0)
 
 
-@claim("Table 3", "06", "Grids finer than 5 gain little")
+@claim("Table 3", "06", "Grids finer than 5 gain little", conditional=True)
 def p07(e: Evidence) -> Checks:
     for dataset in TUNED:
         for model in (f"PFSKAN ({size})" for size in SIZES[dataset]):
@@ -142,29 +176,30 @@ def p13(e: Evidence) -> Checks:
             yield Check(*_lead(e, dataset, model, rival), ">", 0)
 
 
-@claim("§3.4", "07", "PFSKAN has fewer parameters than those models")
+@claim("§3.4", "07", "PFSKAN has fewer parameters than the convolutional models of its size", set_aside=INCONSISTENT)
 def p14(e: Evidence) -> Checks:
     for case in _equal_sizes(CONVOLUTIONAL):
         if case[0] in TUNED:
             yield Check(*_ratio(e, *case, "parameters"), "<", 1)
 
 
-@claim("§3.4", "07", "PFSKAN (S) is as accurate as the one-layer KAN")
+@claim("§3.4", "07", "PFSKAN (S) is as accurate as the one-layer KAN", conditional=True)
 def p15(e: Evidence) -> Checks:
     for dataset, tolerance in zip((*GREY, "cifar10"), (0.1, 0.1, 0.8), strict=True):
         yield Check(*_lead(e, dataset, "PFSKAN (S)", "1-Layer KAN"), "±", 0, tolerance)
 
 
-@claim("Tables 5, 7", "07", "PFSKAN trains faster than the convolutional models of its size")
+@claim("Tables 5, 7", "07", "PFSKAN trains faster than the convolutional models of its size", set_aside=LAYER_BOUND)
 def p16(e: Evidence) -> Checks:
     for case in _equal_sizes(CONVOLUTIONAL):
-        yield Check(*_ratio(e, *case, "train_s"), "<", 1)
+        if case[0] in TUNED:
+            yield from (Check(*ratio, "<", 1) for ratio in _step_ratios(e, *case))
 
 
-@claim("§3.4", "07", "PFSKAN (L) saves at least 37% of their training time")
+@claim("§3.4", "07", "PFSKAN (L) saves at least 37% of their training time", set_aside=LAYER_BOUND)
 def p17(e: Evidence) -> Checks:
-    for dataset, family in product(COLOUR, CONVOLUTIONAL):
-        yield Check(*_ratio(e, dataset, "PFSKAN (L)", f"{family} (L)", "train_s"), "≤", 0.63)
+    for family in CONVOLUTIONAL:
+        yield from (Check(*ratio, "≤", 0.63) for ratio in _step_ratios(e, "cifar10", "PFSKAN (L)", f"{family} (L)"))
 
 
 @claim("§3.4", "07", "PFSKAN's accuracy rises with its size")
@@ -174,34 +209,26 @@ def p18(e: Evidence) -> Checks:
             yield Check(*_lead(e, dataset, f"PFSKAN ({larger})", f"PFSKAN ({smaller})"), ">", 0)
 
 
-@claim("§4", "07", "Its lead over the convolutional models grows with size")
-def p19(e: Evidence) -> Checks:
-    for dataset, sizes in SIZES.items():
-        leads = {
-            size: min(_lead(e, dataset, f"PFSKAN ({size})", f"{family} ({size})")[2] for family in CONVOLUTIONAL)
-            for size in sizes
-        }
-        for smaller, larger in pairwise(sizes):
-            yield Check(
-                dataset, f"lead at {larger} − lead at {smaller}, points", leads[larger] - leads[smaller], ">", 0
-            )
-
-
-@claim("§2.1", "02", "A score threshold of 0.01 costs little accuracy, and one above 0.02 much")
+@claim("§2.1", "02", "The top-scored pixels are enough to classify by")
 def p20(e: Evidence) -> Checks:
-    for dataset, (low, high, relation, bound) in product(TUNED, ((0, 0.01, "≤", 1), (0.02, 0.05, "≥", 2))):
-        where = {"dataset": dataset, "pixels": "key", "rule": "threshold"}
-        loss = _gain(e, "pfskans_fig04_05_threshold_sweep", "threshold", high, (low,), **where)
-        yield Check(dataset, f"points lost from threshold {low} to {high}", loss, relation, bound)
+    for dataset in TUNED:
+        accuracy = partial(e.mean, "pfskans_fig04_05_threshold_sweep", "accuracy", dataset=dataset)
+        top, fixed = (accuracy(rule="paper's share", pixels=pixels) for pixels in ("key", "fixed"))
+        yield Check(dataset, "the paper's share of pixels − as many fixed ones, points", top - fixed, ">", 0)
+        yield Check(dataset, "all pixels − the paper's share, points", accuracy(threshold=0) - top, "≤", 1)
 
 
 @claim("§2.2", "04", "On MNIST, EdgeFuseTrim gives the same mask as Sobel")
 def p21(e: Evidence) -> Checks:
-    share = e.mean("edge_fuse_trim_against_sobel", "equal_share", dataset="mnist", method="EdgeFuseTrim")
-    yield Check("mnist", "images with equal masks, %", share, "≥", 99)
+    mean = partial(e.mean, "edge_fuse_trim_against_sobel", dataset="mnist", method="EdgeFuseTrim")
+    differing, marked = (
+        mean("pixels_added").value + mean("pixels_removed").value,
+        mean("edge_share").value / 100 * 28**2,
+    )
+    yield Check("mnist", "pixels that differ, % of those marked", Estimate(100 * differing / marked), "≤", 1)
 
 
-@claim("§2.3", "05", "Accuracy levels off by 122 pixels on MNIST and 142 on CIFAR-10")
+@claim("§2.3", "05", "Accuracy levels off by 122 pixels on MNIST and 142 on CIFAR-10", conditional=True)
 def p22(e: Evidence) -> Checks:
     for dataset, budget in zip(TUNED, (122, 142), strict=True):
         larger = tuple(n for n in (142, 170, 200, 250) if n > budget)
@@ -209,28 +236,35 @@ def p22(e: Evidence) -> Checks:
         yield Check(dataset, f"best larger budget − {budget} pixels, points", gain, "≤", 0.5)
 
 
-@claim("§3.3", "06", "0.001 is the best of five learning rates")
+@claim("§3.3", "06", "0.001 is the best of five learning rates", conditional=True)
 def p23(e: Evidence) -> Checks:
     for dataset in TUNED:
         gain = _gain(e, "learning_rates", "learning_rate", 1e-3, (1e-4, 5e-4, 5e-3, 1e-2), dataset=dataset)
         yield Check(dataset, "best other rate − 0.001, points", gain, "≤", 0.1)
 
 
-@claim("§3.3", "06", "0.8 is the best of four decay factors")
+@claim("§3.3", "06", "A decay of 0.8 damps the oscillation of accuracy", conditional=True)
 def p24(e: Evidence) -> Checks:
-    for dataset in TUNED:
-        gain = _gain(e, "gammas", "gamma", 0.8, (0.75, 0.85, 0.9), dataset=dataset)
-        yield Check(dataset, "best other γ − 0.8, points", gain, "≤", 0.1)
-
-
-@claim("§2.2", "04", "On CIFAR-10, trimming the border lowers redundancy and costs little overlap")
-def p25(e: Evidence) -> Checks:
-    for ratio, relation, bound in (("RdR", ">", 0), ("OvR", "≤", 0.05)):
-        before, after = (
-            e.mean("edge_fuse_trim_overlap", ratio.lower(), dataset="cifar10", rule=e.rule, method=method)
-            for method in ("fused, not trimmed", "EdgeFuseTrim")
+    def falls(table: str) -> pd.DataFrame:
+        curves = e.table(table).set_index(["dataset", "gamma", "seed"]).accuracy
+        return (
+            curves.groupby(level=[0, 1, 2])
+            .agg(lambda curve: -curve.diff().clip(upper=0).sum())
+            .reset_index(name="falls")
         )
-        yield Check("cifar10", f"{ratio} that trimming removes", before - after, relation, bound)
+
+    for dataset, slower in product(TUNED, (0.85, 0.9)):
+        mean = partial((replace(e, table=falls) if e.measured else e).mean, "gamma_curves", "falls", dataset=dataset)
+        quantity = f"summed falls from epoch to epoch, at 0.8 − at {slower}, points"
+        yield Check(dataset, quantity, mean(gamma=0.8) - mean(gamma=slower), "<", 0)
+
+
+@claim("§2.2", "03", "On CIFAR-10, trimming the border drops mostly pixels that are not top-scored")
+def p25(e: Evidence) -> Checks:
+    before, after = (partial(overlap, e, "cifar10", method) for method in ("fused, not trimmed", "EdgeFuseTrim"))
+    yield _beats_its_control(e, "cifar10", "EdgeFuseTrim")
+    yield Check("cifar10", "lead that trimming adds, points", after("lead") - before("lead"), ">", 0)
+    yield Check("cifar10", "OvR that trimming removes", before("OvR") - after("OvR"), "≤", 0.05)
 
 
 @claim("Tables 1, 2", "08", "The eight models reach their published accuracies")
@@ -251,9 +285,10 @@ def c02(e: Evidence) -> Checks:
 def c03(e: Evidence) -> Checks:
     for dataset in GREY:
         yield Check(*_lead(e, dataset, KKAN, CNN), "±", 0, 0.5)
+        yield Check(*_lead(e, dataset, KKAN, "1 Layer MLP"), ">", 0)  # or two models that learn nothing would pass
 
 
-@claim("Abstract", "08", "KKAN has about half of that CNN's parameters")
+@claim("Abstract", "08", "KKAN has about half of the medium CNN's parameters", set_aside=INCONSISTENT)
 def c04(e: Evidence) -> Checks:
     yield Check(*_ratio(e, "fashion_mnist", KKAN, CNN, "parameters"), "≤", 0.55)  # Table 1 rounds its counts
 
@@ -267,13 +302,7 @@ def c05(e: Evidence) -> Checks:
         yield Check(dataset, f"the best of the four − {CNN}, points", below, "<", 0)
 
 
-@claim("§7", "08", "KKAN takes several times as long to train as ordinary convolutions")
+@claim("§7", "08", "KKAN takes several times as long to train as ordinary convolutions", set_aside=LAYER_BOUND)
 def c06(e: Evidence) -> Checks:
-    for dataset, rival in product(GREY, ("Conv & KAN", CNN)):
-        yield Check(*_ratio(e, dataset, KKAN, rival, "train_s"), "≥", 3)
-
-
-@claim("Tables 1, 2", "08", "Batch norm does not improve KAN convolutions")
-def c07(e: Evidence) -> Checks:
-    for dataset in GREY:
-        yield Check(*_lead(e, dataset, "KAN Conv BN & 2 Layer MLP", "KAN Conv & 2 Layer MLP"), "≤", 0.1)
+    for rival in ("Conv & KAN", CNN):
+        yield from (Check(*ratio, "≥", 3) for ratio in _step_ratios(e, "mnist", KKAN, rival))

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import pandas as pd
+from scipy import stats
 
 from study.places import project_folder
 from study.study import Study
@@ -16,26 +17,37 @@ SCORED_IMAGES = 10_000  # about the size of every split that a one-seed accuracy
 
 @dataclass(frozen=True, order=True)
 class Estimate:
-    """A mean and its standard error. Arithmetic treats two estimates as independent."""
+    """A mean, with its standard error and that error's degrees of freedom. Arithmetic treats two as independent."""
 
     value: float
     error: float = field(default=0.0, compare=False)
+    freedom: float = field(default=math.inf, compare=False)
+    one_seed: bool = field(default=False, compare=False)
+
+    @property
+    def margin(self) -> float:
+        """Half the width of its 95% t interval."""
+        return self.error * float(stats.t.ppf(0.975, self.freedom))
 
     def __sub__(self, other: Estimate) -> Estimate:
-        return Estimate(self.value - other.value, math.hypot(self.error, other.error))
+        return self._combined(other, self.value - other.value, self.error, other.error)
 
     def __truediv__(self, other: Estimate) -> Estimate:
         ratio = self.value / other.value
-        return Estimate(ratio, math.hypot(self.error, ratio * other.error) / abs(other.value))
+        return self._combined(other, ratio, self.error / other.value, ratio * other.error / other.value)
+
+    def _combined(self, other: Estimate, value: float, own: float, theirs: float) -> Estimate:
+        """From each side's part in the error, with Welch and Satterthwaite's degrees of freedom."""
+        error, doubt = math.hypot(own, theirs), own**4 / self.freedom + theirs**4 / other.freedom
+        return Estimate(value, error, error**4 / doubt if doubt else math.inf, self.one_seed or other.one_seed)
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """`rule` names the top-scored pixels that edge masks are compared with: see `key_pixel_rules`."""
+    """Ours if `measured`, or else the papers'."""
 
     table: Callable[[str], pd.DataFrame]
     measured: bool
-    rule: str = "paper's share"
 
     def mean(self, table: str, column: str, **where: Any) -> Estimate:
         """Over the rows that match. The papers' side is NaN where they print no number; ours must have one."""
@@ -48,8 +60,9 @@ class Evidence:
             raise ValueError(f"the table {table} lacks {column} for {where}")
         mean = rows[column].mean()
         if "seed" in rows and len(rows) > 1:
-            return Estimate(mean, rows[column].sem())
-        return Estimate(mean, math.sqrt(mean * (100 - mean) / SCORED_IMAGES) if column == "accuracy" else 0.0)
+            return Estimate(mean, rows[column].sem(), len(rows) - 1)
+        error = math.sqrt(mean * (100 - mean) / SCORED_IMAGES) if column == "accuracy" else 0.0
+        return Estimate(mean, error, one_seed="seed" in rows)
 
     def benchmark(self, dataset: str, model: str, column: str = "accuracy") -> Estimate:
         return self.mean("benchmarks", column, dataset=dataset, model=model)
@@ -71,12 +84,13 @@ def published_evidence() -> Evidence:
         pfskans.assign(train_s=60 * pfskans.training_time_min),
         convkans.assign(train_s=15 * 60 * convkans.minutes_per_epoch),  # over the 15 epochs of their recipe
     ]
+    shares = text[text.quantity == "key_pixel_share"]
     tables = {
         "benchmarks": pd.concat(benchmarks),
         "selector_accuracy": text[text.quantity == "selector_accuracy"],
-        "key_pixel_share": text[text.quantity == "key_pixel_share"],
+        "model_steps": pd.concat(benchmarks).assign(step_ms=lambda rows: rows.train_s),  # only ratios are used
         "unify_methods": text.assign(method=text.quantity.str.extract("unify_(.+)_accuracy")[0]),
-        "pfskans_table1_2_overlap": printed("pfskan_table1", "pfskan_table2"),
+        "overlap_by_selector": printed("pfskan_table1", "pfskan_table2").merge(shares[["dataset", "key_share"]]),
         "pfskans_table3_grid_size": printed("pfskan_table3"),
     }
     return Evidence(lambda name: tables.get(name, pd.DataFrame()), measured=False)

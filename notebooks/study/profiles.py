@@ -23,6 +23,7 @@ class Profile:
     score_thresholds: tuple[float, ...]
     pixel_budgets: tuple[int, ...]
     sparsities: tuple[float, ...]  # fewer values of λ, up to one that switches edges off
+    solved_penalties: int | None  # how many of notebook 07's, of which the first are the quickest to solve
     pool_epoch_cap: int  # on the epochs of PFSKAN-Pool's presets
     pool_shares: tuple[float, ...]
     photographs: tuple[str, ...]  # notebook 12's data
@@ -49,6 +50,7 @@ PROFILES = {
         score_thresholds=(0, 0.01, 0.02, 0.05),
         pixel_budgets=(40, 80, 122, 142, 200),
         sparsities=(0, 1e-2),
+        solved_penalties=1,
         pool_epoch_cap=3,
         pool_shares=(0.05, 0.3),
         photographs=("marked_sample",),
@@ -78,6 +80,7 @@ PROFILES = {
         score_thresholds=(0, 0.0025, 0.005, 0.01, 0.02, 0.03, 0.05),
         pixel_budgets=(40, 60, 80, 100, 122, 142, 170, 200, 250),
         sparsities=(0, 1e-4, 1e-3, 3e-3, 1e-2),
+        solved_penalties=None,
         pool_epoch_cap=100,
         pool_shares=(0.03, 0.1, 0.3),
         photographs=("tf_flowers", "elpv", "magnetic_tiles"),

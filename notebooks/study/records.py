@@ -16,7 +16,7 @@ class Record:
     spec: dict[str, Any]
     scored: str  # the split: "test" or "validation"
     results: dict[str, float]
-    timings: list[dict[str, Any]]  # one for each time that it was trained, with its source and machine
+    timings: list[dict[str, Any]]  # with source and machine. Tables quote the first
     software: dict[str, str | None]
     imported: bool  # from a table's row, so that what the table lacked is null
     curve: list[dict[str, float]] | None
@@ -37,9 +37,9 @@ class Record:
         with replacing(path) as unfinished:
             unfinished.write_text(_spread(asdict(self), levels=2) + "\n")
 
-    def row(self, times: str = "") -> dict[str, Any]:
-        """Its columns in a table, with the timing whose source is `times`, or else the first."""
-        timing = next((each for each in self.timings if each["source"] == times), self.timings[0])
+    def row(self) -> dict[str, Any]:
+        """Its columns in a table."""
+        timing = self.timings[0]
         measured = {name: timing.get(name) for name in (*SECONDS, "device", "threads")}
         measured |= {"predict_ms": timing["predict_ms"]} if "predict_ms" in timing else {}
         return self.results | measured | {"scored": self.scored, "run": self.key, "curve": self.curve}

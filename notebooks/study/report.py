@@ -8,51 +8,74 @@ from scipy.stats import gmean
 from study.charts.parts import mean_and_sd
 from study.claims import CLAIMS, CNN, GREY, KKAN, SIZES, largest_pfskan
 from study.evidence import Evidence, published_evidence
+from study.findings import FINDINGS
 from study.speedups import FLOORS, speedups
 from study.study import PAPER_NAMES
-from study.verdicts import FAILS, HOLDS, NOISE, judge, overall
+from study.verdicts import FAILS, HOLDS, MIXED, NOISE, Claim, overall
 
-PAPERS = {"P": "PFSKANs", "C": "Convolutional KANs"}  # by the first letter of a claim's id
-WORDING = {HOLDS: "holds", NOISE: "within noise", FAILS: "not reproduced under these readings"}
-CORNER = "Test accuracy, %<br>parameters · training time"
+WORDING = {HOLDS: "✔ reproduced", NOISE: "≈ within noise", MIXED: "◐ mixed", FAILS: "✘ not reproduced"}
+CORNER = "Test accuracy, %<br>parameters"
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "".join(f"| {' | '.join(map(str, row))} |\n" for row in (header, ["---"] * len(header), *rows))
 
 
+def findings(measured: Evidence) -> str:
+    return "".join(f"{n}. **{each.headline}** {each.details(measured)}\n" for n, each in enumerate(FINDINGS, 1))
+
+
+def standing(claim: Claim, checks: pd.DataFrame) -> str:
+    """The verdict on a claim, with what qualifies it. `checks` are its rows of `judge`."""
+    if claim.set_aside:
+        return f"○ {claim.set_aside}"
+    notes = ["provisional"] * int(checks.one_seed.any()) + ["conditional"] * claim.conditional
+    return WORDING[overall(checks)] + (f" ({', '.join(notes)})" if notes else "")
+
+
+def findings_with_claims(measured: Evidence, checks: pd.DataFrame) -> str:
+    """Each finding over a table of its claims. A row shows the first of the claim's worst checks."""
+    claims, parts = {claim.id: claim for claim in CLAIMS}, []
+    for number, each in enumerate(FINDINGS, 1):
+        rows = []
+        for claim in map(claims.__getitem__, each.claims):
+            own = checks[checks.claim == claim.id]
+            worst = next(own[own.verdict == v].iloc[0] for v in (FAILS, NOISE, HOLDS) if (own.verdict == v).any())
+            dagger = " †" * (FAILS in set(own.published_verdict))
+            statement = f"{claim.id}. {claim.statement} ({claim.where}; notebook {claim.notebook}){dagger}"
+            rows.append([statement, f"**{standing(claim, own)}**", *check_cells(worst)])
+        table = markdown_table(["Claim", "Verdict", "Its worst check", "Needs", "Paper", "Ours"], rows)
+        parts.append(f"### {number}. {each.headline}\n\n{each.details(measured)}\n\n{table}")
+    return "\n".join(parts)
+
+
+def check_cells(check: pd.Series) -> list[str]:
+    """What it measures, its bound, the paper's value and ours."""
+    places = 3 if "OvR" in check.quantity or "RdR" in check.quantity else 2
+    theirs = "–" if pd.isna(check.published) else f"{check.published:.{places}f}"
+    ours = f"{check.measured:.{places}f}" + (f" ± {check.margin:.{places}f}" if check.margin else "")
+    unbroken = (cell.replace(" ", "\N{NO-BREAK SPACE}") for cell in (check.required, theirs, ours))
+    return [f"{PAPER_NAMES[check.dataset]}: {check.quantity}", *unbroken]
+
+
 def pfskan_headline(measured: Evidence) -> str:
-    """From notebook 09, which trains these three models on one machine."""
-    runs, rows = measured.table("pool_targets"), []
+    rows = []
     for dataset in SIZES:
         models = largest_pfskan(dataset), "PFSKAN-Pool (half)", "PFSKAN-Pool (full)"
-        ours = (_measured_cell(runs, dataset, model, "cpu_s") for model in models)
+        ours = (_measured_cell(measured, dataset, model) for model in models)
         rows.append([PAPER_NAMES[dataset], _published_cell(dataset, models[0]), *ours])
-    note = f"\nOur times are CPU seconds, extraction included ({_conditions(runs)}).\n"
     header = "Largest PFSKAN, published", "The same, reproduced", "Our PFSKAN-Pool (half)", "Our PFSKAN-Pool (full)"
-    return markdown_table([CORNER, *header], rows) + note
+    return markdown_table([CORNER, *header], rows)
 
 
 def kkan_headline(measured: Evidence) -> str:
-    runs, rows = measured.table("benchmarks"), []
+    rows = []
     for dataset in GREY:
         rows.append([PAPER_NAMES[dataset]])
         for model in (KKAN, CNN):
-            rows[-1] += [_published_cell(dataset, model), _measured_cell(runs, dataset, model, "train_s")]
+            rows[-1] += [_published_cell(dataset, model), _measured_cell(measured, dataset, model)]
     header = "KKAN, published", "KKAN, reproduced", "Medium CNN, published", "Medium CNN, reproduced"
-    note = f"\nOur times are by the clock ({_conditions(runs[runs.source == PAPERS['C']])}).\n"
-    return markdown_table([CORNER, *header], rows) + note
-
-
-def claim_verdicts(measured: Evidence) -> pd.Series:
-    return judge(CLAIMS, measured).groupby("claim", sort=False).verdict.agg(overall)
-
-
-def verdict_counts(measured: Evidence) -> str:
-    verdicts = claim_verdicts(measured)
-    papers = verdicts.groupby(lambda claim: PAPERS[claim[0]], sort=False)
-    rows = ([paper, len(own), *((own == kind).sum() for kind in WORDING)] for paper, own in papers)
-    return markdown_table(["Paper", "Claims", *map(str.capitalize, WORDING.values())], rows)
+    return markdown_table([CORNER, *header], rows)
 
 
 def speed_headline(measured: Evidence) -> str:
@@ -66,20 +89,15 @@ def speed_headline(measured: Evidence) -> str:
     return markdown_table(["Our speed against the fastest peer: mean (worst)", "AVX-512", "AVX2"], rows)
 
 
-README_BLOCKS = {block.__name__: block for block in (pfskan_headline, kkan_headline, verdict_counts, speed_headline)}
-
-
-def _conditions(runs: pd.DataFrame) -> str:
-    return f"device: {', '.join(runs.device.unique())}; threads: {', '.join(map(str, runs.threads.unique()))}"
+README_BLOCKS = {block.__name__: block for block in (findings, pfskan_headline, speed_headline)}
 
 
 def _published_cell(dataset: str, model: str) -> str:
-    accuracy, parameters, seconds = (
-        published_evidence().benchmark(dataset, model, column).value for column in ("accuracy", "parameters", "train_s")
-    )
-    return f"{accuracy:.2f}<br>{parameters:,.0f} · {seconds:,.0f} s"
+    accuracy, parameters = (published_evidence().benchmark(dataset, model, c).value for c in ("accuracy", "parameters"))
+    return f"{accuracy:.2f}<br>{parameters:,.0f}"
 
 
-def _measured_cell(runs: pd.DataFrame, dataset: str, model: str, seconds: str) -> str:
+def _measured_cell(measured: Evidence, dataset: str, model: str) -> str:
+    runs = measured.table("benchmarks")
     rows = runs[(runs.dataset == dataset) & (runs.model == model)]
-    return f"**{mean_and_sd(rows.accuracy)}**<br>{rows.parameters.iloc[0]:,} · {rows[seconds].mean():,.0f} s"
+    return f"**{mean_and_sd(rows.accuracy)}**<br>{rows.parameters.iloc[0]:,}"

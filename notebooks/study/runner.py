@@ -48,13 +48,13 @@ class Runner:
         self.comparisons: dict[str, dict[str, Any]] = {}
         self._selector_runs: dict[str, Run] = {}
 
-    def run(self, runs: Iterable[Run], times: str = "") -> pd.DataFrame:
-        """One row for each run, in order. Where a record has several timings, `times` names the source to take."""
+    def run(self, runs: Iterable[Run]) -> pd.DataFrame:
+        """One row for each run, in order."""
         named = [(run.name, run) for run in runs]
         new = {name: run for name, run in named if name not in self.origins}
         self.matched |= {choice for choice in self.afresh for run in new.values() if run.matches(choice)}
         found = {name: self._find(run) for name, run in new.items()}
-        self._train({name: run for name, run in new.items() if not found[name]}, times)
+        self._train({name: run for name, run in new.items() if not found[name]})
         for name, run in new.items():
             self.used[name], self.origins[name] = found[name] or (self._cached(run), TRAINED)
         if new:
@@ -62,7 +62,7 @@ class Runner:
             if compared := self._compare(run for run in new.values() if self._is_chosen(run)):
                 print(_side_by_side(compared))
         return pd.DataFrame(
-            {"dataset": run.data.name, "model": run.model, "seed": run.seed} | run.tags | self.used[name].row(times)
+            {"dataset": run.data.name, "model": run.model, "seed": run.seed} | run.tags | self.used[name].row()
             for name, run in named
         )
 
@@ -73,7 +73,7 @@ class Runner:
             raise ValueError("the weights of pykan's runs, and of whole classifiers, are not kept")
         self.run(runs)
         missing = {run.name: run for run in runs if not (self._weights(run).exists() and self._path(run).exists())}
-        self._train(missing, "")
+        self._train(missing)
         self.restored |= missing.keys()
         drifted = [row for row in self._compare(runs) if row["change"]]
         if missing:
@@ -120,7 +120,7 @@ class Runner:
             return record, COMMITTED
         return (record, CACHED) if (record := Record.read(self._path(run))) else None
 
-    def _train(self, runs: dict[str, Run], source: str) -> None:
+    def _train(self, runs: dict[str, Run]) -> None:
         if not runs:
             return
         dependent = [name for name, run in runs.items() if TrainedBy.__name__ in str(run.spec["features"])]
@@ -134,19 +134,19 @@ class Runner:
                 if isinstance(ended, Exception):
                     failures[name] = ended
                 else:
-                    self._store(runs[name], ended, source)
+                    self._store(runs[name], ended)
         if failures:
             lines = (f"\n  {name}: {type(error).__name__}: {error}" for name, error in failures.items())
             message = f"{len(failures)} of {len(runs)} runs failed, and any others are stored:{''.join(lines)}"
             raise FailedRunsError(message) from next(iter(failures.values()))
 
-    def _store(self, run: Run, outcome: Outcome, source: str) -> None:
+    def _store(self, run: Run, outcome: Outcome) -> None:
         record = Record(
             key=run.key,
             spec=run.spec,
             scored=run.data.held_out,
             results=outcome.results,
-            timings=[{"source": source or "training"} | outcome.timing],
+            timings=[{"source": "training"} | outcome.timing],
             software={"commit": commit(), **SOFTWARE},
             imported=False,
             curve=outcome.curve,

@@ -50,7 +50,7 @@ def selector_runs(study: Study, data: Dataset) -> list[Run]:
     ]
 
 
-def selector_run(study: Study, name: str) -> Run:
+def selector_run(study: Study, name: str, seed: int = 0) -> Run:
     """The selector KAN for one of `study.profile.sweep_datasets`, trained until its validation accuracy levels off.
 
     It takes the largest λ within half a point of the best validation accuracy. The paper gives no value.
@@ -63,7 +63,8 @@ def selector_run(study: Study, name: str) -> Run:
     rest = data.validation()
     if (subset := rest.subset(study.profile.selector_images)) is not rest:
         data = replace(data, train_images=subset.train_images, train_labels=subset.train_labels)
-    return replace(chosen, data=data, recipe=replace(chosen.recipe, epochs=study.profile.selector_epochs, patience=2))
+    recipe = replace(chosen.recipe, epochs=study.profile.selector_epochs, patience=2)
+    return replace(chosen, data=data, recipe=recipe, seed=seed)
 
 
 def tuning_datasets(study: Study) -> list[Dataset]:

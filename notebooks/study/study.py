@@ -69,9 +69,9 @@ class Study:
         use_style()
         logging.getLogger("pfs_lib").setLevel(logging.ERROR)  # its note on compiling would end up in stored outputs
 
-    def run(self, runs: Iterable[Run], times: str = "") -> pd.DataFrame:
+    def run(self, runs: Iterable[Run]) -> pd.DataFrame:
         """One row for each run: see `Runner.run`."""
-        rows = self._runner.run(runs, times)
+        rows = self._runner.run(runs)
         self._keep_ledger()
         return rows
 

@@ -10,7 +10,7 @@ import pandas as pd
 from study.evidence import Estimate, Evidence, published_evidence
 
 HOLDS, NOISE, UNPRINTED, FAILS = VERDICTS = "holds", "within noise", "no value", "does not hold"  # best to worst
-ERRORS = 2  # a value within this many standard errors of its bound decides nothing
+MIXED = "mixed"  # of a claim: it holds on one dataset and fails on another
 
 
 class Check(NamedTuple):
@@ -34,7 +34,8 @@ class Check(NamedTuple):
         margin = round(margins[self.relation], 9)  # 98.34 − 98.24 is a little over 0.1 in floating point
         if math.isnan(margin):
             return UNPRINTED  # only on the papers' side: a number missing from ours is an error
-        if abs(margin) < ERRORS * self.estimate.error:
+        is_tolerated = self.relation == "±" and margin >= 0  # a tolerance is already an allowance for noise
+        if abs(margin) < self.estimate.margin and not is_tolerated:
             return NOISE
         return HOLDS if margin > 0 or (margin == 0 and self.relation in "≥≤±") else FAILS
 
@@ -46,6 +47,8 @@ class Claim:
     notebook: str
     statement: str
     checks: Callable[[Evidence], Iterable[Check]]
+    set_aside: str = ""  # why our numbers can give no verdict on it
+    conditional: bool = False  # whether it needs a model as accurate as the paper's to mean much
 
 
 def judge(claims: Iterable[Claim], measured: Evidence) -> pd.DataFrame:
@@ -58,7 +61,8 @@ def judge(claims: Iterable[Claim], measured: Evidence) -> pd.DataFrame:
             "required": ours.required,
             "published": theirs.estimate.value,
             "measured": ours.estimate.value,
-            "standard_error": ours.estimate.error,
+            "margin": ours.estimate.margin,
+            "one_seed": ours.estimate.one_seed,
             "published_verdict": theirs.verdict,
             "verdict": ours.verdict,
         }
@@ -67,6 +71,7 @@ def judge(claims: Iterable[Claim], measured: Evidence) -> pd.DataFrame:
     )
 
 
-def overall(verdicts: Iterable[str]) -> str:
-    """The worst of a claim's checks."""
-    return max(verdicts, key=VERDICTS.index)
+def overall(checks: pd.DataFrame) -> str:
+    """A claim's verdict, from its rows of `judge`. On each dataset, its worst check counts."""
+    by_dataset = {max(own, key=VERDICTS.index) for _, own in checks.groupby("dataset").verdict}
+    return MIXED if {HOLDS, FAILS} <= by_dataset else max(by_dataset, key=VERDICTS.index)

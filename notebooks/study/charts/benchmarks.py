@@ -2,7 +2,7 @@
 
 import matplotlib.pyplot as plt
 
-from study.charts.parts import dataset_panels, plot_accuracies, plot_accuracy_by_size
+from study.charts.parts import HOLLOW, dataset_panels, plot_accuracies, plot_accuracy_by_size
 from study.evidence import measured_evidence, published_evidence
 from study.setups import families
 from study.study import PAPER_NAMES, Study
@@ -38,6 +38,21 @@ def plot_accuracy_by_parameters(study: Study) -> None:
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         number = {"grey": 14, "colour": 16}[kind]
         study.save_figure(figure, f"pfskans_fig{number}_parameters_{kind}")
+
+
+def plot_ceilings(study: Study) -> None:
+    published = study.published("pfskan_table4", "pfskan_table6").query("dataset != 'colour_sample'")
+    figure, panels = dataset_panels(study.table("ceilings"), size=(4.6, 3.4))
+    for axes, rows in panels:
+        for (model, own), colour in zip(rows.groupby("model", sort=False), ("C0", "C1"), strict=True):
+            axes.plot(own.penalty, own.accuracy, "o-", color=colour, label=f"{model}, test")
+            axes.plot(own.penalty, own.train_accuracy, ".:", color=colour, label=f"{model}, training")
+            for value in published.merge(own[["dataset", "model"]][:1]).accuracy:
+                axes.plot(own.penalty[own.accuracy.idxmax()], value, marker="o", color=colour, **HOLLOW)
+        axes.set(xscale="log", xlabel="penalty on the squared weights", ylabel="accuracy (%); hollow: published")
+        axes.xaxis.set_major_formatter("{x:g}")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    study.save_figure(figure, "ceilings")
 
 
 def plot_published_against_measured(study: Study) -> None:

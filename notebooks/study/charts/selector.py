@@ -28,11 +28,13 @@ def plot_training(study: Study) -> None:
     figure, panels = dataset_panels(study.table("selector_curves"), size=(4.5, 2.8))
     for axes, rows in panels:
         name, last = rows.dataset.iloc[0], rows.epoch.max()
-        sns.lineplot(rows, x="epoch", y="accuracy", marker=".", label="validation", ax=axes)
-        axes.plot(last, final.accuracy[name], "o", color="C1", label="test")
+        ends = final.loc[[name]]
+        lines = axes.plot(rows.pivot(index="epoch", columns="seed", values="accuracy"), ".-", color="C0", linewidth=1)
+        lines[0].set_label("validation, by seed")
+        axes.plot(ends.epochs, ends.accuracy, "o", color="C1", label="test")
         for value in published.value[published.dataset == name]:
             axes.plot(last, value, marker="o", color="C1", label="published", **HOLLOW)
-        axes.set(ylabel="accuracy (%)")
+        axes.set(xlabel="epoch", ylabel="accuracy (%)")
         axes.locator_params(axis="x", integer=True)
         axes.legend()
     study.save_figure(figure, "selector_training")
