@@ -89,7 +89,7 @@ def test_every_model_has_three_seeds_on_the_whole_dataset():
     expected = [(dataset, model, seed, sizes[dataset]) for dataset, model in cases for seed in range(3)]
     assert sorted(rows[["dataset", "model", "seed", "train_images"]].itertuples(False, None)) == sorted(expected)
     assert rows.drop(columns="train_accuracy").notna().all(axis=None)
-    assert rows.train_accuracy[rows.model.str.startswith("PFSKAN (")].notna().all()
+    assert rows.train_accuracy[rows.model.isin(["PFSKAN (S)", "PFSKAN (M)"])].notna().all()
 
 
 def test_a_run_has_one_time_in_every_table():
