@@ -109,7 +109,6 @@ def golden_runs(runner):
         Run(grey, "1-Layer KAN", RawPixels(), plain, library="pykan"),
         SolvedRun(grey, "1-Layer KAN", RawPixels(), Solver(1.0, tolerance=1e-9)),
         SolvedRun(grey, "PFSKAN (S)", PixelList(), Solver(1.0, tolerance=1e-9)),
-        Run(grey, "KKAN (Small)", RawPixels(), plain, library="authors"),
         *(ClassifierRun(photographs, "golden", classifier) for classifier in classifiers),
     ]
 

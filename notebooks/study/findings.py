@@ -83,7 +83,9 @@ def convolutions(e: Evidence) -> str:
 @finding("Which model trains faster depends on whose KAN layers it uses.", "P16 P17 C06")
 def speed(e: Evidence) -> str:
     ours, pykans = (step_ratio(e, "cifar10", "PFSKAN (M)", "ConvMLP (M)", layers).value for layers in ("ours", "pykan"))
-    return f"In colour, PFSKAN (M) takes {ours:.1f} times as long as ConvMLP (M) with ours, and {pykans:.1f} with pykan's."
+    return (
+        f"In colour, PFSKAN (M) takes {ours:.1f} times as long as ConvMLP (M) with ours, and {pykans:.1f} with pykan's."
+    )
 
 
 @finding("Each paper overstates a saving in parameters, by its own tables.", "P14 C04")

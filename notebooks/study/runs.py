@@ -20,7 +20,6 @@ from pfs_lib.pixels.scores import ScoreThreshold, TopScores
 from pfs_lib.serialise import UnknownKindError, describe
 from pfs_lib.training.devices import seeded
 from pfs_lib.training.recipe import Recipe
-from study.authors import as_its_authors_train_it
 from study.readings import EdgeMapList, KeyPixelsInPlace
 from study.rivals import PoolMLP, PoolSVM, ResNetProbe, Rival, ScratchCNN
 from study.solving import Solver
@@ -38,7 +37,6 @@ RESULTS_VERSIONS = {
     "PFSKAN-Pool": 1,
     "Pool + ordinary layers": 1,
     "pykan": 1,
-    "authors": 1,
     "Solved": 1,
     "PFSKANClassifier": 1,
     "Rival": 1,
@@ -71,7 +69,7 @@ class Run:
     options: dict[str, Any] = field(default_factory=dict)  # for `build_model`
     tags: dict[str, Any] = field(default_factory=dict)  # extra columns of the run's row, and no part of its spec
     monitor: bool = False  # also score the test split after each epoch, for the record's curve only
-    library: Literal["ours", "pykan", "authors"] = "ours"  # whose layers train it; "authors" is for KKAN
+    library: Literal["ours", "pykan"] = "ours"  # whose layers and loop train it
     _serial_number: uuid.UUID = field(default_factory=uuid.uuid4, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -120,8 +118,7 @@ class Run:
 
     def build(self, n_features: int) -> nn.Module:
         with seeded(self.seed):
-            model = build_model(self.model, self.data.image_shape, self.data.n_classes, n_features, **self.options)
-            return as_its_authors_train_it(model) if self.library == "authors" else model
+            return build_model(self.model, self.data.image_shape, self.data.n_classes, n_features, **self.options)
 
 
 @dataclass(frozen=True, eq=False)
