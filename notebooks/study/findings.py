@@ -84,7 +84,7 @@ def convolutions(e: Evidence) -> str:
 def speed(e: Evidence) -> str:
     ours, pykans = (step_ratio(e, "cifar10", "PFSKAN (M)", "ConvMLP (M)", layers).value for layers in ("ours", "pykan"))
     return (
-        f"In colour, PFSKAN (M) takes {ours:.1f} times as long as ConvMLP (M) with ours, and {pykans:.1f} with pykan's."
+        f"In colour, PFSKAN (M) takes {ours:.1f} times ConvMLP (M)'s time with ours, and {pykans:.1f} with pykan's."
     )
 
 
