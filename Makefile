@@ -64,6 +64,7 @@ gpu: $(SETUP) $(if $(ACTIVE),,.venv/peers)  ## On a machine with CUDA: its tests
 
 # Waiting threads must sleep, or the two processes would spin on each other's cores.
 test: export OMP_WAIT_POLICY = PASSIVE
+test: export OPENBLAS_NUM_THREADS = 1
 test: lint  ## ruff, mypy, pytest, and the notebooks under nbval with an empty cache
 	$(PYTHON) -m pytest -q -n 2 --dist loadfile
 	rm -rf build/nbval

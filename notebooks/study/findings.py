@@ -42,7 +42,7 @@ def ceiling(e: Evidence) -> str:
     )
 
 
-@finding("A KAN's top-scored pixels do carry the class.", "P01 P02 P20")
+@finding("A KAN's top-scored pixels carry much of the class.", "P01 P02 P20")
 def pixels(e: Evidence) -> str:
     rows = e.table("pfskans_fig04_05_threshold_sweep").query("dataset == 'mnist'")
     everything = rows[rows.threshold == 0].accuracy.iloc[0]
@@ -53,22 +53,25 @@ def pixels(e: Evidence) -> str:
     )
 
 
-@finding("EDGES", "P03 P04 P05 P21 P25")
+@finding("Those pixels are partly edges on digits, and not on photographs.", "P03 P04 P05 P21 P25")
 def edges(e: Evidence) -> str:
-    digits, photographs = (overlap(e, name, "EdgeFuseTrim", "OvR").value for name in TUNED)
-    printed = (
-        overlap(published_evidence(), *case, "OvR").value for case in zip(TUNED, ("Sobel", "EdgeFuseTrim"), strict=True)
-    )
+    rows = e.table("overlap_by_selector").query("method == 'EdgeFuseTrim' and best")
+    digits, photographs = rows.groupby(["dataset", "rule"]).ovr.mean().groupby("dataset").max()[list(TUNED)]
+    printed_digits = overlap(published_evidence(), "mnist", "Sobel", "OvR").value
+    printed_photographs = overlap(published_evidence(), "cifar10", "EdgeFuseTrim", "OvR").value
     return (
         f"At best, the paper's detector finds {digits:.0%} of them on MNIST and {photographs:.0%} on CIFAR-10, "
-        "against its {:.0%} and {:.0%}.".format(*printed)
+        f"against {printed_digits:.0%} and {printed_photographs:.0%} in the paper. Bright pixels match them better."
     )
 
 
-@finding("Most of PFSKAN's design choices hold up, at our lower accuracy.", "P06 P12 P18 P07 P22 P23 P24")
+@finding("PFSKAN's design helps as claimed, but its settings are not our best.", "P06 P12 P18 P07 P22 P23 P24")
 def choices(e: Evidence) -> str:
     lead = e.benchmark("mnist", "PFSKAN (M)") - e.benchmark("mnist", "PFSMLP (M)")
-    return f"For example, a KAN beats an MLP on the same pixel list, by {lead.value:.1f} points on MNIST."
+    return (
+        f"Rescaling beats dropping pixels, and a KAN beats an MLP on the same list, by {lead.value:.1f} points on MNIST. "
+        "Finer grids, more pixels and a higher learning rate would each raise a PFSKAN's score there."
+    )
 
 
 @finding("The Convolutional KANs' accuracies are reproduced, but not their lead.", "C01 C02 C03 C05")
@@ -83,9 +86,7 @@ def convolutions(e: Evidence) -> str:
 @finding("Which model trains faster depends on whose KAN layers it uses.", "P16 P17 C06")
 def speed(e: Evidence) -> str:
     ours, pykans = (step_ratio(e, "cifar10", "PFSKAN (M)", "ConvMLP (M)", layers).value for layers in ("ours", "pykan"))
-    return (
-        f"In colour, PFSKAN (M) takes {ours:.1f} times ConvMLP (M)'s time with ours, and {pykans:.1f} with pykan's."
-    )
+    return f"In colour, PFSKAN (M) takes {ours:.1f} times ConvMLP (M)'s time with ours, and {pykans:.1f} with pykan's."
 
 
 @finding("Each paper overstates a saving in parameters, by its own tables.", "P14 C04")
