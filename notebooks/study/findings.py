@@ -69,8 +69,8 @@ def edges(e: Evidence) -> str:
 def choices(e: Evidence) -> str:
     lead = e.benchmark("mnist", "PFSKAN (M)") - e.benchmark("mnist", "PFSMLP (M)")
     return (
-        f"Rescaling beats dropping pixels, and a KAN beats an MLP on the same list, by {lead.value:.1f} points on MNIST. "
-        "Finer grids, more pixels and a higher learning rate would each raise a PFSKAN's score there."
+        f"Rescaling beats dropping pixels, and a KAN beats an MLP on the same list, by {lead.value:.1f} points "
+        "on MNIST. Finer grids, more pixels and a higher learning rate would each raise a PFSKAN's score there."
     )
 
 
