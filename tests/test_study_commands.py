@@ -11,6 +11,7 @@ from pathlib import Path
 import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
+from papermill import PapermillExecutionError
 
 from study.notebooks import choose_notebooks, reproduce
 from study.publish import publish
@@ -102,6 +103,15 @@ def test_the_sample_trains_every_time_and_a_failure_leaves_its_last_good_output(
     edit("\n1 / 0", "")
     reproduce("sample", only=["00"])
     assert "2 runs: 2 read from earlier training here, 0 trained." in capsys.readouterr().out
+
+
+def test_the_whole_sample_runs_two_notebooks_at_once_and_a_failure_stops_neither(project, monkeypatch, two_threads):
+    monkeypatch.setenv("PFS_JOBS", "")
+    with pytest.raises(PapermillExecutionError, match="ZeroDivisionError"):
+        reproduce("sample")
+    assert "scores.csv" in contents("build/sample/tables")
+    (draft,) = Path("build/sample").glob("unfinished*.ipynb")
+    assert draft.name == "unfinished-2.ipynb" and "ZeroDivisionError" in draft.read_text()
 
 
 def test_only_chooses_notebooks_and_runs():

@@ -4,10 +4,14 @@ import os
 import re
 import shutil
 import time
+from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, wait
 from pathlib import Path
 
+import loky
 import papermill
+import torch
 from filelock import FileLock
 from traitlets.config import Config
 
@@ -54,11 +58,35 @@ def reproduce(profile: str, data: str = "", only: Sequence[str] = ()) -> Path:
     chosen, folder = choose_notebooks(profile, only), output_folder(profile, data)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):  # two commands at once would mix up their outputs
-        if not (folder / "unfinished.ipynb").exists():  # otherwise this goes on from the runs that had ended
+        unfinished = list(folder.glob("unfinished*.ipynb"))
+        if not unfinished:  # otherwise this goes on from the runs that had ended
             attempt_file(folder).unlink(missing_ok=True)
-        for source, choices in chosen.items():
-            run_notebook(source, profile, data, choices)
+        for path in unfinished:
+            path.unlink()
+        is_directed = any(os.getenv(f"PFS_{name}") for name in ("JOBS", "THREADS", "SCHEDULER"))
+        if profile == "sample" and not (data or only or is_directed) and torch.get_num_threads() > 1:
+            _run_from_both_ends(list(chosen), profile)
+            gather_benchmarks(folder / "tables")
+        else:
+            for source, choices in chosen.items():
+                run_notebook(source, profile, data, choices)
     return folder
+
+
+def _run_from_both_ends(sources: list[Path], profile: str) -> None:
+    """Two at a time: the sample's runs are too small for many threads. Neighbours share runs, so they take turns."""
+    limits = {f"{pool}_NUM_THREADS": str(torch.get_num_threads() // 2) for pool in ("OMP", "MKL", "OPENBLAS")}
+    waiting = deque(sources)
+    ends = {"unfinished": waiting.popleft, "unfinished-2": waiting.pop}
+    idle, running = list(ends), {}
+    with loky.ProcessPoolExecutor(len(ends), env=limits) as processes:  # after a failure, the other notebook ends first
+        while waiting or running:
+            while waiting and idle:
+                end = idle.pop()
+                running[processes.submit(run_notebook, ends[end](), profile, draft=end)] = end
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                future.result()
+                idle.append(running.pop(future))
 
 
 def finished_folder(output: Path, source: Path) -> Path:
@@ -66,10 +94,12 @@ def finished_folder(output: Path, source: Path) -> Path:
     return output / "finished" / source.stem
 
 
-def run_notebook(source: Path, profile: str, data: str = "", choices: Sequence[str] = ()) -> None:
+def run_notebook(
+    source: Path, profile: str, data: str = "", choices: Sequence[str] = (), draft: str = "unfinished"
+) -> None:
     start, folder = time.perf_counter(), output_folder(profile, data)
     # papermill writes its output even on failure: there it stays, to be read, under a name that says so.
-    executed, stage = folder / "unfinished.ipynb", folder / "unfinished"
+    executed, stage = folder / f"{draft}.ipynb", folder / draft
     shutil.rmtree(stage, ignore_errors=True)
     (stage / "notebooks").mkdir(parents=True)
     shutil.copyfile(source, executed)  # so that it marks an interruption, however sudden
