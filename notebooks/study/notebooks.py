@@ -6,7 +6,7 @@ import shutil
 import time
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 
 import loky
@@ -78,7 +78,8 @@ def _run_from_both_ends(sources: list[Path], profile: str) -> None:
     limits = {f"{pool}_NUM_THREADS": str(torch.get_num_threads() // 2) for pool in ("OMP", "MKL", "OPENBLAS")}
     waiting = deque(sources)
     ends = {"unfinished": waiting.popleft, "unfinished-2": waiting.pop}
-    idle, running = list(ends), {}
+    idle = list(ends)
+    running: dict[Future[None], str] = {}
     with loky.ProcessPoolExecutor(len(ends), env=limits) as processes:  # after a failure, the other notebook ends first
         while waiting or running:
             while waiting and idle:
