@@ -49,9 +49,9 @@ def compare_detectors(key: np.ndarray, masks: Mapping[str, np.ndarray]) -> pd.Da
     `control_hits` is the same with each mask laid over another image, and `lead` is the difference.
     """
     cycle, rows = np.random.default_rng(0).permutation(len(key)), []
-    another = np.roll(cycle, 1)[cycle.argsort()]  # never the image itself
+    another = key[np.roll(cycle, 1)[cycle.argsort()]]  # never the image itself
     for method, edges in masks.items():
-        hits, control = (100 * (each & edges).sum() / max(edges.sum(), 1) for each in (key, key[another]))
+        hits, control = (100 * (each & edges).sum() / max(edges.sum(), 1) for each in (key, another))
         found = {"hits": hits, "control_hits": control, "lead": hits - control}
         rows.append({"method": method} | compare_masks(key, edges).mean().to_dict() | found)
     return pd.DataFrame(rows)

@@ -23,6 +23,7 @@ from study.places import attempt_file, build_folder, output_folder, project_fold
 from study.profiles import PROFILES
 from study.provenance import write_provenance
 from study.runs import slug
+from study.workers import thread_limits
 
 
 def choose_notebooks(profile: str, only: Sequence[str]) -> dict[Path, list[str]]:
@@ -75,7 +76,7 @@ def reproduce(profile: str, data: str = "", only: Sequence[str] = ()) -> Path:
 
 def _run_from_both_ends(sources: list[Path], profile: str) -> None:
     """Two at a time: the sample's runs are too small for many threads. Neighbours share runs, so they take turns."""
-    limits = {f"{pool}_NUM_THREADS": str(torch.get_num_threads() // 2) for pool in ("OMP", "MKL", "OPENBLAS")}
+    limits = thread_limits(torch.get_num_threads() // 2)
     waiting = deque(sources)
     ends = {"unfinished": waiting.popleft, "unfinished-2": waiting.pop}
     idle = list(ends)

@@ -69,7 +69,7 @@ class Runner:
     def models(self, runs: Iterable[Run]) -> list[nn.Module]:
         """The runs' trained models, on the CPU. Weights are never committed, so those that are missing are trained."""
         runs = list(runs)
-        if any(run.library == "pykan" or isinstance(run, ClassifierRun) for run in runs):
+        if any(run.library != "ours" or isinstance(run, ClassifierRun) for run in runs):
             raise ValueError("the weights of pykan's runs, and of whole classifiers, are not kept")
         self.run(runs)
         missing = {run.name: run for run in runs if not (self._weights(run).exists() and self._path(run).exists())}

@@ -78,7 +78,7 @@ class Run:
 
     @property
     def family(self) -> str:
-        return MODELS[self.model].family if self.library == "ours" else self.library
+        return "pykan" if self.library == "pykan" else MODELS[self.model].family
 
     @property
     def parts(self) -> dict[str, Any]:

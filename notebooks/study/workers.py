@@ -64,8 +64,7 @@ class Workers:
 
     def _in_processes(self, runs: Mapping[str, Run]) -> Finished:
         """An executor for each process, since one that is killed, as for want of memory, breaks its whole executor."""
-        limits = {f"{pool}_NUM_THREADS": str(self.threads) for pool in ("OMP", "MKL", "OPENBLAS")}
-        start = partial(loky.ProcessPoolExecutor, 1, timeout=120, env=limits)
+        start = partial(loky.ProcessPoolExecutor, 1, timeout=120, env=thread_limits(self.threads))
         self._processes += [start() for _ in range(self.jobs - len(self._processes))]
 
         def submit(slot: int, run: Run) -> Future[Outcome]:
@@ -110,6 +109,11 @@ class Workers:
 
     def _task(self, run: Run) -> Callable[[], Outcome]:
         return partial(train_with_same_software, SOFTWARE, run, self.device, self.threads)
+
+
+def thread_limits(threads: int) -> dict[str, str]:
+    """For the environment of a new process."""
+    return {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "MKL", "OPENBLAS")}
 
 
 def train_with_same_software(callers: dict[str, str], run: Run, device: str, threads: int) -> Outcome:

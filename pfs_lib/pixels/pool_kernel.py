@@ -9,7 +9,7 @@ from pfs_lib.kernel_cache import cached_kernel
 
 REACH = 3  # how far from a key pixel any field reads, smoothing included
 SPARSE = 8  # reading a pixel out of order costs about as much as reading this many in a row
-# Helpers go into their caller before it is compiled, and arrays come from NumPy: each halves the time of compiling.
+# To compile sooner, helpers go into their caller first, and arrays come from NumPy.
 _inlined = njit(inline="always")
 
 

@@ -139,6 +139,15 @@ def _read_pixels(job: Convolution, inputs: Layout, channel: int, start: int, pla
 
 
 @inlined
+def _basis(n: int, cell: Any, evaluated: Address, taps: Taps) -> Any:
+    """Basis n, or its slope, from the k + 1 that `evaluate` wrote. It is zero where it is not one of those."""
+    basis = zeros()
+    for tap in range(len(taps)):
+        basis = equal(cell, n - tap, load(evaluated, (2 + tap) * PLANE, basis), basis)
+    return basis
+
+
+@inlined
 def _expand(job: Convolution, channel: int, into: Address, planes: Planes, taps: Taps) -> None:
     zero, placement = zeros(), place(job.grid, job.scaling, job.n_in, channel, 1, job.n_bases - len(taps) + 1)
     for at in range(0, job.tile + job.reach, BLOCK):
@@ -146,10 +155,7 @@ def _expand(job: Convolution, channel: int, into: Address, planes: Planes, taps:
         cell = evaluate(x, placement, job.n_bases, job.polynomials, planes.values, 0, 0, taps)
         store(into, job.n_bases * job.pitch + at, load(planes.values, PLANE, zero))
         for n in range(job.n_bases):
-            basis = zero
-            for tap in range(len(taps)):
-                basis = equal(cell, n - tap, load(planes.values, (2 + tap) * PLANE, zero), basis)
-            store(into, n * job.pitch + at, basis)
+            store(into, n * job.pitch + at, _basis(n, cell, planes.values, taps))
 
 
 @inlined
@@ -161,9 +167,7 @@ def _contract(job: Convolution, channel: int, planes: Planes, taps: Taps) -> Non
         cell = evaluate(x, placement, job.n_bases, job.polynomials, planes.values, planes.slopes, 0, taps)
         gradient = load(planes.bases, job.n_bases * job.pitch + at, zero) * load(planes.slopes, PLANE, zero)
         for n in range(job.n_bases):
-            slope = zero
-            for tap in range(len(taps)):
-                slope = equal(cell, n - tap, load(planes.slopes, (2 + tap) * PLANE, zero), slope)
+            slope = _basis(n, cell, planes.slopes, taps)
             gradient = gradient + slope * load(planes.bases, n * job.pitch + at, zero)
         store(planes.pixels, at, gradient)
 
